@@ -1,0 +1,1 @@
+"""A recipe against its data, tables and model."""

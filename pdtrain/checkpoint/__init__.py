@@ -1,0 +1,1 @@
+"""The on-disk format of a model and its place in the data."""

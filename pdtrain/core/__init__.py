@@ -1,0 +1,1 @@
+"""What every folder shares: errors, kernels, batches, buckets and the dense layout."""

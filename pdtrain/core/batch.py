@@ -1,0 +1,36 @@
+"""A batch of examples, as the readers make it and the models take it."""
+
+from dataclasses import dataclass, field
+
+from pdtrain.core.arrays import F32, I32, U64, F32x2
+
+
+@dataclass(frozen=True, slots=True)
+class BadRow:
+    """A record that could not be read."""
+
+    path: str
+    line: int  # counted from 1; for Parquet, the row
+    reason: str  # names the column and the offending text
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: {self.reason}"
+
+
+@dataclass(slots=True)
+class Batch:
+    """`len(batch)` good rows. An optional array is empty where the recipe has no use for it."""
+
+    labels: F32  # 0 or 1, a number, or a class's index; zeros where the input has no labels
+    weights: F32  # optional, one per row
+    dense: F32x2  # rows × `data.dense_width`, already scaled
+    keys: U64  # by row, then by slot in the order of `data.slots`
+    # Optional, rows × slots + 1: the keys of row r and slot s start at offsets[r * slots + s].
+    # Empty means exactly one key for each row and slot.
+    offsets: I32
+    values: F32  # optional, one per key; empty means that all are 1
+    groups: U64  # optional, one per row: the key of its `data.group` column
+    bad: list[BadRow] = field(default_factory=list)  # the records that were left out
+
+    def __len__(self) -> int:
+        return len(self.labels)

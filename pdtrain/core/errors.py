@@ -1,0 +1,60 @@
+"""The errors that a user sees as a message and an exit status, never as a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+
+
+class PdtrainError(Exception):
+    """A job or a verification failed. The message says what went wrong and what to do."""
+
+    exit_status = 1
+
+
+class InputError(PdtrainError):
+    """Wrong usage, recipe or input."""
+
+    exit_status = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One mistake in a recipe."""
+
+    where: str  # a dotted recipe key, or file:line
+    text: str  # what is wrong, then the fix
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.text}"
+
+
+class RecipeError(InputError):
+    """Every mistake that was found in a recipe."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__("\n".join(map(str, problems)))
+        self.problems = list(problems)
+
+
+def recipe_error(where: str, text: str) -> RecipeError:
+    return RecipeError([Problem(where, text)])
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """Return ` (did you mean "x"?)`, or nothing where no choice is close."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f' (did you mean "{by_folded[close[0]]}"?)' if close else ""
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module of an optional extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs the optional extra '{extra}' ({error.name} is not installed). "
+            f"In pdtrain's source folder, run: pip install '.[{extra}]'"
+        ) from None

@@ -1,0 +1,151 @@
+"""Kernels: numba functions with one signature, no GIL and an on-disk cache.
+
+`@kernel` marks what Python calls, `@inline` what only kernels call. A kernel's signature comes
+from its annotations (`pdtrain.core.arrays`, int, float, bool and numpy's scalar types), so no call
+can start a second compilation in the middle of a job.
+"""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import inspect
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_args, overload
+
+import numba
+import numpy as np
+from numba.core import event
+
+from pdtrain.core.arrays import Spec
+from pdtrain.core.cache import usable, user_caches
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_kernels: list["Kernel"] = []
+_loading = threading.RLock()
+
+
+class Kernel:
+    """A function that is compiled, or loaded from the cache, at its first call or by `load_all`."""
+
+    def __init__(self, py_func: Callable[..., Any], fastmath: bool) -> None:
+        self.py_func = py_func
+        self._fastmath = fastmath
+        self._compiled: Callable[..., Any] | None = None
+        _kernels.append(self)
+
+    def __call__(self, *args: object) -> Any:
+        return (self._compiled or self.load())(*args)
+
+    def load(self) -> Callable[..., Any]:
+        with _loading:
+            if self._compiled is None:
+                parameters = inspect.signature(self.py_func, eval_str=True).parameters.values()
+                signature = tuple(_numba_type(parameter.annotation) for parameter in parameters)
+                # Reordering sums is allowed; assuming that no value is NaN is not.
+                flags = {"reassoc", "contract", "nsz", "arcp"} if self._fastmath else False
+                with _cache_for(self.py_func.__module__) as cache:
+                    self._compiled = numba.njit(
+                        [signature], nogil=True, cache=cache, error_model="numpy", fastmath=flags
+                    )(self.py_func)
+        assert self._compiled is not None
+        return self._compiled
+
+
+@overload
+def kernel(function: Function, /) -> Function: ...
+@overload
+def kernel(*, fastmath: bool) -> Callable[[Function], Function]: ...
+def kernel(function: Any = None, /, *, fastmath: bool = False) -> Any:
+    """Mark a kernel. Never use `fastmath` on a pserver: its bits would depend on the layout."""
+    if function is None:
+        return lambda later: Kernel(later, fastmath)
+    return Kernel(function, fastmath)
+
+
+def inline(function: Function) -> Function:
+    """Mark a helper that is compiled into the kernels that call it.
+
+    It does no reference counting, which would cost an atomic operation per array and call. So it
+    can neither allocate an array nor return one.
+    """
+    compiled = numba.njit(nogil=True, error_model="numpy", forceinline=True, _nrt=False)(function)
+    return cast(Function, compiled)
+
+
+def load_all() -> None:
+    """Compile or load every kernel of the modules imported so far."""
+    for each in _kernels:
+        each.load()
+
+
+def on_first_compilation(notify: Callable[[], None]) -> None:
+    """Call `notify` once, when a kernel turns out not to be in the cache."""
+    once = functools.cache(notify)
+    listener = type(
+        "Listener",
+        (event.Listener,),
+        {"on_start": lambda *_: once() if _compiling else None, "on_end": lambda *_: None},
+    )
+    event.register("numba:compile", listener())
+
+
+_compiling: list[str] = []
+
+
+def _numba_type(annotation: Any) -> Any:
+    for spec in get_args(annotation):
+        if isinstance(spec, Spec):
+            element = numba.from_dtype(np.dtype(spec.dtype))
+            return numba.types.Array(element, spec.ndim, "C", readonly=spec.readonly)
+    return numba.from_dtype(np.dtype(annotation))
+
+
+@contextlib.contextmanager
+def _cache_for(module: str) -> Iterator[bool]:
+    """Point numba at this module's cache folder, locked: numba's own index has no lock."""
+    root = _cache_root()
+    with contextlib.ExitStack() as stack:
+        _compiling.append(module)
+        stack.callback(_compiling.pop)
+        if root is not None:
+            folder = root / f"{module}-{_source_stamp(module)}"
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = stack.enter_context(open(folder / "lock", "w"))
+            with contextlib.suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            stack.callback(setattr, numba.config, "CACHE_DIR", numba.config.CACHE_DIR)
+            numba.config.CACHE_DIR = str(folder)
+        yield root is not None
+
+
+@functools.cache
+def _cache_root() -> Path | None:
+    preferred = [Path(__file__).parents[1] / "__pycache__" / "kernels"]
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        preferred.insert(0, Path(chosen).absolute() / "pdtrain")
+    return next(itertools.chain(filter(usable, preferred), user_caches("kernels")), None)
+
+
+@functools.cache
+def _source_stamp(module: str) -> str:
+    """Hash a module with those whose helpers it calls; numba would miss a change in the latter."""
+    modules, queue = {module, __name__}, [module]
+    while queue:
+        for value in vars(sys.modules[queue.pop()]).values():
+            owner = value.__name__ if inspect.ismodule(value) else None
+            if type(value).__module__.startswith("numba."):
+                owner = getattr(value, "__module__", None)
+            if owner and owner.startswith("pdtrain.") and owner not in modules:
+                modules.add(owner)
+                queue.append(owner)
+    digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
+    for name in sorted(modules):
+        digest.update(Path(inspect.getfile(sys.modules[name])).read_bytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""File formats, and how their records become tasks and batches."""

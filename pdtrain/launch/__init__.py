@@ -1,0 +1,1 @@
+"""Where nodes run: local processes, Slurm, Ray and Kubernetes."""

@@ -1,0 +1,1 @@
+"""The master: membership, leases, epochs and checkpoints."""

@@ -1,0 +1,1 @@
+"""Messages, transport, discovery and authentication."""

@@ -1,0 +1,1 @@
+"""PaddlePaddle's table config and saved tables."""

@@ -1,0 +1,1 @@
+"""The parameter server: holds a share of the model and applies gradients."""

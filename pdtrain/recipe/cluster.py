@@ -1,0 +1,51 @@
+"""The recipe's [cluster] section."""
+
+from typing import Annotated, Literal
+
+from pdtrain.recipe.keys import DURATION, Section, about, within
+
+Duration = Annotated[str, within(pattern=DURATION)]
+MAX_NODES = 1024  # of each role; there are no more buckets to share among pservers
+Nodes = Annotated[int, within(ge=1, le=MAX_NODES)]
+Wire = Literal["fp32", "fp16", "bf16"]
+
+
+class Cluster(Section, frozen=True, kw_only=True):
+    pservers: Annotated[Nodes, about("free", "Parameter servers.")] = 2
+    trainers: Annotated[
+        Nodes, about("free", "Trainers. Those beyond `train.lanes` are spares.")
+    ] = 2
+    launcher: Annotated[
+        Literal["local", "slurm", "ray", "kubernetes", "manual"],
+        about("free", "Where nodes run. `manual` prepares the job and prints the node commands."),
+    ] = "local"
+    wire: Annotated[
+        Wire, about("restore", "The width at which rows, dense blocks and gradients travel.")
+    ] = "fp32"
+    blas_threads: Annotated[
+        int,
+        within(ge=1, le=256),
+        about("restore", "Threads for a trainer's matrix products. It changes the model's bits."),
+    ] = 1
+    pserver_threads: Annotated[
+        Annotated[int, within(ge=1, le=256)] | None,
+        about("free", "Threads for a pserver's optimize blocks. Default: as idle cores allow."),
+    ] = None
+    failure_timeout: Annotated[
+        Duration, about("free", "A node that is silent for this long is taken for dead.")
+    ] = "10s"
+    join_timeout: Annotated[
+        Duration, about("free", "How long the job waits for a node that it cannot do without.")
+    ] = "5m"
+    stall_timeout: Annotated[
+        Duration, about("free", "The job fails when nothing moves for this long.")
+    ] = "30m"
+    stop_timeout: Annotated[
+        Duration, about("free", "How long a stop waits for its checkpoint.")
+    ] = "2m"
+    max_restarts: Annotated[
+        int, within(ge=0), about("free", "How often one node may restart within `restart_window`.")
+    ] = 5
+    restart_window: Annotated[
+        Duration, about("free", "Restarts longer ago than this are forgiven.")
+    ] = "1h"

@@ -1,0 +1,32 @@
+"""How a recipe key is declared: its meaning, its range, and when it may change."""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+
+# free: at any resume. restore: with `checkpoint restore --set`. new job: with `launch --from`.
+Change = Literal["free", "restore", "new job", "fixed"]
+
+DURATION = r"^\d+(\.\d+)?(ms|s|m|h|d)$"
+_UNIT_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A TOML table of the recipe. None stands for "left out", which the check fills in."""
+
+
+def about(change: Change, text: str, *, path: bool = False) -> msgspec.Meta:
+    """Describe a key. A `path` is relative to the recipe, or in `--set` to the working folder."""
+    return msgspec.Meta(description=text, extra={"change": change, "path": path})
+
+
+def within(**limits: Any) -> msgspec.Meta:
+    """Give a key's range: ge, gt, le, lt, pattern, min_length or max_length."""
+    return msgspec.Meta(**limits)
+
+
+def seconds(duration: str) -> float:
+    """Read a duration such as "90s" or "5m"."""
+    unit = re.sub(r"^[\d.]+", "", duration)
+    return float(duration.removesuffix(unit)) * _UNIT_SECONDS[unit]

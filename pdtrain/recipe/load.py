@@ -1,0 +1,187 @@
+"""Reading a recipe with its overrides, and writing one."""
+
+import codecs
+import glob
+import json
+import math
+import os
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+
+from pdtrain.core.errors import InputError, Problem, RecipeError, did_you_mean, recipe_error
+from pdtrain.recipe.fields import Field, choices, describe, fields_of
+from pdtrain.recipe.keys import Section
+from pdtrain.recipe.schema import Recipe
+
+MAX_RECIPE_BYTES = 16 << 20
+
+Tree = dict[str, Any]
+
+
+def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
+    """Read a recipe file and apply `KEY=VALUE` overrides. All its mistakes are raised together."""
+    tree = _read_toml(path)
+    _anchor_paths(tree, Recipe, os.path.abspath(path.parent))
+    if isinstance(job := tree.setdefault("job", {}), dict):
+        job.setdefault("name", path.stem)
+    return _build(tree, overrides)
+
+
+def with_overrides(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
+    return _build(to_tree(recipe), overrides)
+
+
+def from_tree(tree: Tree) -> Recipe:
+    return _build(tree, ())
+
+
+def to_tree(section: Section) -> Tree:
+    """Return a recipe, or a part of it, as TOML's tables, without what is left out."""
+
+    def prune(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: prune(each) for key, each in value.items() if each is not None}
+        return [prune(each) for each in value] if isinstance(value, list | tuple) else value
+
+    tree: Tree = prune(msgspec.to_builtins(section))
+    return tree
+
+
+def to_toml(recipe: Recipe) -> str:
+    return tomli_w.dumps(to_tree(recipe))
+
+
+def show_value(value: object) -> str:
+    text = "nothing" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 120 else text[:119] + "…"
+
+
+def _read_toml(path: Path) -> Tree:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(MAX_RECIPE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the recipe {path}: {error.strerror}") from None
+    if len(raw) > MAX_RECIPE_BYTES:
+        raise InputError(f"{path} is over {MAX_RECIPE_BYTES >> 20} MiB, too large for a recipe")
+    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if is_wide else "utf-8-sig")
+        return tomllib.loads(re.sub("\r\n?", "\n", text))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise recipe_error(f"{path}:{line}", "this is not UTF-8; save it as UTF-8") from None
+    except RecursionError:
+        raise recipe_error(str(path), "values are nested too deeply for a recipe") from None
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        lines = text.splitlines() or [""]
+        line = min(int(found[1]), len(lines)) if found else len(lines)
+        hint = "; write a Windows path in 'single quotes'" if "\\" in lines[line - 1] else ""
+        raise recipe_error(
+            f"{path}:{line}", f"not valid TOML: {error}: {lines[line - 1].strip()[:80]}{hint}"
+        ) from None
+
+
+def _parse_override(override: str) -> Tree:
+    key, equals, value = override.partition("=")
+    for spelling in (value, json.dumps(value.strip(), ensure_ascii=False)) if equals else ():
+        try:
+            tree = tomllib.loads(f"{key} = {spelling}")
+            json.dumps(tree)  # no key takes a date, so a bare one is a string too
+        except (tomllib.TOMLDecodeError, TypeError):
+            continue
+        if len(tree) == 1:
+            return tree
+    raise recipe_error(f"--set {override}", "expected KEY=VALUE, as in --set train.epochs=3")
+
+
+def _merge(tree: Tree, other: Tree) -> None:
+    for key, value in other.items():
+        if isinstance(value, dict) and isinstance(tree.get(key), dict):
+            _merge(tree[key], value)
+        else:
+            tree[key] = value
+
+
+def _build(tree: Tree, overrides: Sequence[str]) -> Recipe:
+    for override in overrides:
+        change = _parse_override(override)
+        _anchor_paths(change, Recipe, os.getcwd())
+        _merge(tree, change)
+    tree.setdefault("data", {})
+    if problems := _problems(tree, Recipe, ""):
+        raise RecipeError(problems)
+    return msgspec.convert(tree, Recipe)
+
+
+def _subtables(field: Field, value: Any, key: str) -> dict[str, Any]:
+    if field.is_named and isinstance(value, dict):
+        return {f"{key}.{name}": each for name, each in value.items()}
+    return {key: value}
+
+
+def _anchor_paths(tree: Any, section: type[Section], base: str) -> None:
+    def anchor(path: Any) -> Any:
+        if isinstance(path, list):
+            return [anchor(each) for each in path]
+        if not isinstance(path, str) or not path or "://" in path:
+            return path
+        path = os.path.expanduser(path)
+        literal = os.path.normpath(os.path.join(base, path))
+        if glob.escape(path) == path or os.path.exists(literal):
+            return literal
+        return os.path.normpath(os.path.join(glob.escape(base), path))
+
+    for key, field in fields_of(section).items():
+        if isinstance(tree, dict) and key in tree:
+            if field.is_path:
+                tree[key] = anchor(tree[key])
+            elif field.section:
+                for subtable in _subtables(field, tree[key], key).values():
+                    _anchor_paths(subtable, field.section, base)
+
+
+def _problems(tree: Any, section: type[Section], prefix: str) -> list[Problem]:
+    if not isinstance(tree, dict):
+        example = f"{{ {next(iter(fields_of(section)))} = … }}"
+        return [Problem(prefix[:-1], f"expected a table such as {example}, got {show_value(tree)}")]
+    fields = fields_of(section)
+    problems = [_unknown(key, fields, prefix) for key in tree if key not in fields]
+    for key, field in fields.items():
+        if key not in tree:
+            if field.default is msgspec.NODEFAULT:
+                problems.append(Problem(prefix + key, f"this key is required. {field.text}"))
+        elif field.section:
+            for name, subtable in _subtables(field, tree[key], prefix + key).items():
+                problems += _problems(subtable, field.section, name + ".")
+        elif not _fits(tree[key], field):
+            hint = did_you_mean(str(tree[key]), choices(field.annotation))
+            text = f"expected {describe(field.annotation)}, got {show_value(tree[key])}{hint}"
+            problems.append(Problem(prefix + key, text))
+    return problems
+
+
+def _fits(value: Any, field: Field) -> bool:
+    try:
+        msgspec.convert(value, field.annotation)
+    except msgspec.ValidationError:
+        return False
+    members = value if isinstance(value, list) else [value]
+    return all(math.isfinite(each) for each in members if isinstance(each, float))
+
+
+def _unknown(key: str, fields: dict[str, Field], prefix: str) -> Problem:
+    elsewhere = [
+        f"{name}.{key}"
+        for name, field in fields_of(Recipe).items()
+        if field.section and not field.is_named and key in fields_of(field.section)
+    ]
+    hint = did_you_mean(key, fields) or (f' (did you mean "{elsewhere[0]}"?)' if elsewhere else "")
+    return Problem(prefix + key, f"unknown key{hint}. The keys here are: {', '.join(fields)}")

@@ -1,0 +1,50 @@
+"""The recipe's [model] section."""
+
+from typing import Annotated, Literal
+
+from pdtrain.recipe.keys import Section, about, within
+
+Kind = Literal["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn_v2", "dlrm", "torch"]
+Task = Literal["binary", "regression", "multiclass"]
+Dim = Annotated[int, within(ge=0, le=1024)]
+Width = Annotated[int, within(ge=1, le=65_536)]
+
+
+class Embedding(Section, frozen=True, kw_only=True):
+    slots: Annotated[list[str], about("fixed", "Its slots: names or patterns.")] = ["*"]
+    dim: Annotated[
+        Dim | None,
+        about("fixed", "The length of the vector `embedx`. Default: the table's, or 8 (`lr`: 0)."),
+    ] = None
+    output: Annotated[
+        Literal["vector", "with_w", "cvm"] | None,
+        about(
+            "fixed",
+            "What the deep part gets per slot: `vector` (the default; width `dim`), `with_w` "
+            "(`embed_w` first; `dim` + 1) or `cvm` (two show and click columns first; `dim` + 3).",
+        ),
+    ] = None
+    size: Annotated[
+        Dim | None,
+        about(
+            "fixed", "Paddle's embedding size, the output's width: in place of `dim`, or beside."
+        ),
+    ] = None
+    table: Annotated[str | None, about("fixed", "Its table. Default: its own name.")] = None
+    pooling: Annotated[
+        Literal["sum", "mean"], about("fixed", "How the values of a multi-valued slot combine.")
+    ] = "sum"
+
+
+class Model(Section, frozen=True, kw_only=True):
+    kind: Annotated[Kind, about("fixed", "The architecture.")] = "deepfm"
+    task: Annotated[Task, about("fixed", "What is predicted.")] = "binary"
+    classes: Annotated[
+        Annotated[int, within(ge=2, le=10_000)] | None,
+        about("fixed", "`multiclass`: labels run from 0 to `classes` - 1. Default: from the data."),
+    ] = None
+    hidden: Annotated[list[Width], about("fixed", "The widths of the hidden layers.")] = [256, 128]
+    embeddings: Annotated[
+        dict[str, Embedding],
+        about("fixed", "Embeddings by name. Default: `features`, over all slots."),
+    ] = {}

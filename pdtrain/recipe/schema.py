@@ -1,0 +1,70 @@
+"""The whole recipe.
+
+A recipe is *resolved* once the check has filled in all that was left out: files are listed by
+absolute path, columns and slots by name, and every embedding has its table.
+"""
+
+from typing import Annotated
+
+from pdtrain.recipe.cluster import Cluster, Duration
+from pdtrain.recipe.data import Data
+from pdtrain.recipe.keys import Section, about, within
+from pdtrain.recipe.model import Model
+from pdtrain.recipe.tables import Table
+from pdtrain.recipe.train import Train
+
+
+class Job(Section, frozen=True, kw_only=True):
+    name: Annotated[
+        Annotated[str, within(min_length=1, max_length=200)] | None,
+        about("free", "The job's name. Default: the recipe file's."),
+    ] = None
+    seed: Annotated[
+        int,
+        within(ge=0, le=2**63 - 1),
+        about("new job", "Decides the shuffle, the initial values and every other draw."),
+    ] = 0
+
+
+class Checkpoint(Section, frozen=True, kw_only=True):
+    every: Annotated[
+        Duration | Annotated[int, within(ge=0)],
+        about("free", "A duration, or a number of steps. 0 saves no periodic checkpoints."),
+    ] = "5m"
+    keep: Annotated[int, within(ge=1), about("free", "How many periodic checkpoints stay.")] = 3
+    max_deltas: Annotated[
+        int, within(ge=0, le=100), about("free", "The most deltas that follow a full checkpoint.")
+    ] = 4
+    dir: Annotated[
+        str | None,
+        about(
+            "new job",
+            "A folder or an `s3://` URL. Default: `checkpoints/` in the job directory.",
+            path=True,
+        ),
+    ] = None
+
+
+class Timers(Section, frozen=True, kw_only=True):
+    enabled: Annotated[bool, about("free", "Whether nodes time their work.")] = True
+
+
+class Recipe(Section, frozen=True, kw_only=True):
+    fleet_config: Annotated[
+        str | None,
+        about("new job", "PSLIB's `config_fleet.py`, or its JSON: table settings.", path=True),
+    ] = None
+    job: Job = Job()
+    cluster: Cluster = Cluster()
+    data: Data
+    model: Model = Model()
+    tables: Annotated[
+        dict[str, Table], about("fixed", "Sparse tables by name. Default: one per embedding.")
+    ] = {}
+    train: Train = Train()
+    checkpoint: Checkpoint = Checkpoint()
+    timers: Timers = Timers()
+
+    @property
+    def lanes(self) -> int:
+        return self.train.lanes or self.cluster.trainers

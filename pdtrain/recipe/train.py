@@ -1,0 +1,104 @@
+"""The recipe's [train] section."""
+
+import math
+from typing import Annotated, Literal
+
+from pdtrain.recipe.keys import Section, about, within
+
+Mode = Literal["sync", "async", "ssp", "geo"]
+Share = Annotated[float, within(ge=0, lt=1)]
+Count = Annotated[int, within(ge=1)]
+
+
+class Optimizer(Section, frozen=True, kw_only=True):
+    name: Annotated[
+        Literal["sgd", "momentum", "adagrad", "adam"],
+        about("fixed", "The rule for dense parameters. It gets the mean gradient of a step."),
+    ] = "adam"
+    lr: Annotated[float, within(ge=0), about("restore", "The learning rate.")] = 1e-3
+    momentum: Annotated[Share, about("restore", "`momentum`: the velocity's decay.")] = 0.9
+    beta1: Annotated[Share, about("restore", "`adam`: the first moment's decay.")] = 0.9
+    beta2: Annotated[Share, about("restore", "`adam`: the second moment's decay.")] = 0.999
+    epsilon: Annotated[
+        float, within(gt=0), about("restore", "`adagrad`, `adam`: added to the denominator.")
+    ] = 1e-8
+
+
+class Schedule(Section, frozen=True, kw_only=True):
+    warmup_steps: Annotated[
+        int, within(ge=0), about("restore", "All learning rates rise linearly over these steps.")
+    ] = 0
+    decay: Annotated[
+        Literal["none", "linear", "cosine", "exponential"],
+        about("restore", "How all learning rates fall after the warm-up."),
+    ] = "none"
+    end_step: Annotated[
+        Count | None,
+        about("restore", "The step at which the decay ends. Default: the job's last, at launch."),
+    ] = None
+    end_factor: Annotated[
+        float, within(gt=0, le=1), about("restore", "The share of each rate that is left by then.")
+    ] = 0.1
+
+    def factor(self, step: int) -> float:
+        """Return what the learning rates are multiplied by once `step` steps are done."""
+        if step < self.warmup_steps:
+            return (step + 1) / self.warmup_steps
+        if self.decay == "none" or self.end_step is None:
+            return 1.0
+        done = min(1.0, (step - self.warmup_steps) / max(1, self.end_step - self.warmup_steps))
+        if self.decay == "exponential":
+            return float(self.end_factor**done)
+        left = 1 - done if self.decay == "linear" else (1 + math.cos(math.pi * done)) / 2
+        return self.end_factor + (1 - self.end_factor) * left
+
+
+class EarlyStopping(Section, frozen=True, kw_only=True):
+    patience: Annotated[
+        int,
+        within(ge=0),
+        about("restore", "Stop after this many epochs without a better metric. 0 never stops."),
+    ] = 0
+    metric: Annotated[
+        Literal["auc", "group_auc", "logloss", "rmse", "accuracy"] | None,
+        about("restore", "What to watch. Default: `auc`, `rmse` or `accuracy`, by the task."),
+    ] = None
+    min_delta: Annotated[
+        float, within(ge=0), about("restore", "The least gain that counts as better.")
+    ] = 0.0
+
+
+class Train(Section, frozen=True, kw_only=True):
+    mode: Annotated[Mode, about("new job", "How lanes wait for each other.")] = "sync"
+    epochs: Annotated[
+        int, within(ge=1, le=10_000), about("restore", "Passes over the training data.")
+    ] = 1
+    batch_size: Annotated[
+        int, within(ge=1, le=65_536), about("restore", "Rows per lane and step.")
+    ] = 512
+    lanes: Annotated[
+        Annotated[int, within(ge=1, le=1024)] | None,
+        about("new job", "Logical trainers. Default: `cluster.trainers` at the first launch."),
+    ] = None
+    staleness: Annotated[
+        int, within(ge=0), about("restore", "`ssp`: how many steps a lane may be ahead of another.")
+    ] = 4
+    local_steps: Annotated[
+        int, within(ge=1, le=1000), about("restore", "`geo`: the batches of one round.")
+    ] = 16
+    clip_norm: Annotated[
+        float,
+        within(ge=0),
+        about("restore", "The largest norm of a lane's mean gradient. 0 does not clip."),
+    ] = 0.0
+    l2_dense: Annotated[
+        float, within(ge=0), about("restore", "L2 on dense weights: adds `l2_dense`·w per row.")
+    ] = 0.0
+    l2_embeddings: Annotated[
+        float,
+        within(ge=0),
+        about("restore", "L2 on sparse rows: adds `l2_embeddings`·w each time a key occurs."),
+    ] = 0.0
+    optimizer: Optimizer = Optimizer()
+    schedule: Schedule = Schedule()
+    early_stopping: EarlyStopping = EarlyStopping()

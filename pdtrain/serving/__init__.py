@@ -1,0 +1,1 @@
+"""A checkpoint without a cluster: predict, eval and export."""

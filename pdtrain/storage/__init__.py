@@ -1,0 +1,1 @@
+"""The job directory, and files that appear whole or not at all."""

@@ -1,0 +1,149 @@
+"""Files by path or URL. A file that is written here appears whole and durable, or not at all.
+
+A location is a local path, or a URL such as `s3://bucket/key`, which goes through fsspec.
+"""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pdtrain.core.errors import InputError, import_extra
+
+Location = str | Path
+
+
+def is_url(location: Location) -> bool:
+    return "://" in str(location)
+
+
+def join(location: Location, *names: str) -> str:
+    return "/".join([str(location).rstrip("/"), *names])
+
+
+def filesystem(url: Location) -> tuple[Any, str]:
+    """Return a URL's fsspec file system, and its path there."""
+    import fsspec
+
+    if str(url).startswith("s3://"):
+        import_extra("s3fs", "s3", str(url))
+    try:
+        # A cached listing would hide what other nodes wrote.
+        system, path = fsspec.core.url_to_fs(str(url), use_listings_cache=False)
+    except (ValueError, ImportError) as error:
+        raise InputError(f"cannot open {url}: {error}") from None
+    return system, path
+
+
+@contextlib.contextmanager
+def remote(url: Location) -> Iterator[tuple[Any, str]]:
+    """Like `filesystem`, and whatever the store's client raises inside becomes an OSError."""
+    opened = filesystem(url)
+    try:
+        yield opened
+    except OSError:
+        raise
+    except Exception as error:
+        raise OSError(f"{url}: {error}") from error
+
+
+def read(location: Location) -> bytes:
+    if not is_url(location):
+        return Path(location).read_bytes()
+    with remote(location) as (system, path):
+        return bytes(system.cat_file(path))
+
+
+def write(
+    location: Location,
+    content: bytes | Iterable[bytes | memoryview],
+    *,
+    durable: bool = True,
+    mode: int = 0o666,
+) -> None:
+    pieces = [content] if isinstance(content, bytes) else content
+    if is_url(location):
+        with remote(location) as (system, remote_path):
+            system.pipe_file(remote_path, b"".join(pieces))
+        return
+    path = Path(location)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.writelines(pieces)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+    if durable:
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(location: Location) -> None:
+    if not is_url(location):
+        Path(location).mkdir(parents=True, exist_ok=True)
+        sync_folder(Path(location).parent)
+
+
+def exists(location: Location) -> bool:
+    if not is_url(location):
+        return os.path.exists(location)
+    with remote(location) as (system, path):
+        return bool(system.exists(path))
+
+
+def names_in(folder: Location) -> list[str]:
+    """List a folder; one that does not exist is empty."""
+    try:
+        if not is_url(folder):
+            return sorted(os.listdir(folder))
+        with remote(folder) as (system, path):
+            return sorted(name.rstrip("/").rsplit("/")[-1] for name in system.ls(path, False))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def remove(location: Location) -> None:
+    """Remove a file, or a folder with all in it, if it exists."""
+    with contextlib.suppress(FileNotFoundError):
+        if is_url(location):
+            with remote(location) as (system, path):
+                system.rm(path, recursive=True)
+        elif os.path.isdir(location):
+            shutil.rmtree(location)
+        else:
+            os.unlink(location)
+
+
+@contextlib.contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which then takes the place of `folder` (absent or empty) at once."""
+    folder = Path(os.path.realpath(folder))
+    taken = InputError(f"{folder} already exists and is not an empty folder; choose another")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise taken
+    partial = folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.partial")
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        try:
+            partial.rename(folder)
+        except OSError:
+            raise taken from None
+        sync_folder(folder.parent)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

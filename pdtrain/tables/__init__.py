@@ -1,0 +1,1 @@
+"""Sparse rows, dense blocks and their optimizer rules."""
