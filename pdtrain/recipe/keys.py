@@ -26,6 +26,11 @@ def within(**limits: Any) -> msgspec.Meta:
     return msgspec.Meta(**limits)
 
 
+def default(value: list[Any]) -> Any:
+    """Give a key a list as its default."""
+    return msgspec.field(default_factory=value.copy)
+
+
 def seconds(duration: str) -> float:
     """Read a duration such as "90s" or "5m"."""
     unit = re.sub(r"^[\d.]+", "", duration)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pdtrain.recipe.keys import Section, about, within
+from pdtrain.recipe.keys import Section, about, default, within
 
 Kind = Literal["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn_v2", "dlrm", "torch"]
 Task = Literal["binary", "regression", "multiclass"]
@@ -11,7 +11,7 @@ Width = Annotated[int, within(ge=1, le=65_536)]
 
 
 class Embedding(Section, frozen=True, kw_only=True):
-    slots: Annotated[list[str], about("fixed", "Its slots: names or patterns.")] = ["*"]
+    slots: Annotated[list[str], about("fixed", "Its slots: names or patterns.")] = default(["*"])
     dim: Annotated[
         Dim | None,
         about("fixed", "The length of the vector `embedx`. Default: the table's, or 8 (`lr`: 0)."),
@@ -43,7 +43,9 @@ class Model(Section, frozen=True, kw_only=True):
         Annotated[int, within(ge=2, le=10_000)] | None,
         about("fixed", "`multiclass`: labels run from 0 to `classes` - 1. Default: from the data."),
     ] = None
-    hidden: Annotated[list[Width], about("fixed", "The widths of the hidden layers.")] = [256, 128]
+    hidden: Annotated[list[Width], about("fixed", "The widths of the hidden layers.")] = default(
+        [256, 128]
+    )
     embeddings: Annotated[
         dict[str, Embedding],
         about("fixed", "Embeddings by name. Default: `features`, over all slots."),
