@@ -1,6 +1,6 @@
 """The recipe's [model] section."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pdtrain.recipe.keys import Section, about, default, within
 
@@ -46,6 +46,40 @@ class Model(Section, frozen=True, kw_only=True):
     hidden: Annotated[list[Width], about("fixed", "The widths of the hidden layers.")] = default(
         [256, 128]
     )
+    dropout: Annotated[
+        float,
+        within(ge=0, lt=1),
+        about("restore", "The share of each hidden layer's outputs that training drops."),
+    ] = 0.0
+    batch_norm: Annotated[
+        bool, about("fixed", "Batch normalisation in each hidden layer, before its ReLU.")
+    ] = False
+    cross_layers: Annotated[
+        int, within(ge=1, le=32), about("fixed", "`dcn_v2`: the number of cross layers.")
+    ] = 2
+    cross_rank: Annotated[
+        Dim, about("fixed", "`dcn_v2`: the rank of a cross layer's matrix. 0 is full rank.")
+    ] = 0
+    cross_structure: Annotated[
+        Literal["parallel", "stacked"],
+        about("fixed", "`dcn_v2`: the hidden layers lie beside the cross layers, or after them."),
+    ] = "parallel"
+    bottom: Annotated[
+        list[Width],
+        about("fixed", "`dlrm`: the hidden layers that turn the dense inputs into one vector."),
+    ] = default([64])
+    file: Annotated[
+        str | None, about("restore", "`torch`: the Python file with your module.", path=True)
+    ] = None
+    module: Annotated[
+        str | None, about("fixed", "`torch`: the name of the `torch.nn.Module` class in `file`.")
+    ] = None
+    args: Annotated[
+        dict[str, Any], about("fixed", "`torch`: further keyword arguments for that class.")
+    ] = {}
+    device: Annotated[
+        Literal["cpu", "cuda"], about("free", "`torch`: where trainers run the module.")
+    ] = "cpu"
     embeddings: Annotated[
         dict[str, Embedding],
         about("fixed", "Embeddings by name. Default: `features`, over all slots."),

@@ -1,0 +1,137 @@
+"""The [model] section against the data and the embeddings."""
+
+import math
+import os
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from pdtrain.core.batch import Batch
+from pdtrain.core.errors import Problem, RecipeError, recipe_error
+from pdtrain.models.graph import in_order
+from pdtrain.models.network import Network, Pulled
+from pdtrain.models.sparse import EXTRA_COLUMNS, sources_of
+from pdtrain.models.zoo import MODELS
+from pdtrain.recipe.model import Model
+from pdtrain.recipe.schema import Recipe
+from pdtrain.telemetry.timers import Timers
+
+MAX_DENSE_PARAMETERS = 1 << 28  # every trainer pulls all of them in every step
+MAX_CLASS_DIM = 64
+
+_WITH_HIDDEN_LAYERS = ("dnn", "wide_deep", "deepfm", "dcn_v2", "dlrm")
+# A key that would silently do nothing for the other kinds.
+_KINDS_OF_KEY = {
+    **dict.fromkeys(("dropout", "batch_norm"), _WITH_HIDDEN_LAYERS),
+    **dict.fromkeys(("cross_layers", "cross_rank", "cross_structure"), ("dcn_v2",)),
+    **dict.fromkeys(("file", "module", "args", "device"), ("torch",)),
+    "bottom": ("dlrm",),
+}
+
+
+def check_model(recipe: Recipe) -> Recipe:
+    """Return the recipe if its model can be built. [data] and the tables are resolved."""
+    if recipe.model.kind == "lr" and recipe.model.task == "multiclass":
+        recipe = _with_class_vectors(recipe)
+    problems = [*_setting_problems(recipe), *_shape_problems(recipe)]
+    if problems:
+        raise RecipeError(problems)
+    layers = in_order(MODELS[recipe.model.kind](recipe))
+    size = sum(math.prod(each.shape) for layer in layers for each in layer.parameters)
+    if size > MAX_DENSE_PARAMETERS:
+        raise recipe_error(
+            "model",
+            f"it has {size:,} dense parameters, and the limit is {MAX_DENSE_PARAMETERS:,}. "
+            "Use narrower layers or shorter vectors",
+        )
+    return recipe
+
+
+def try_model(recipe: Recipe, batch: Batch) -> None:
+    """Run one batch through a user's module, so that its mistakes show before the job starts."""
+    if recipe.model.kind != "torch":
+        return
+    network = Network(recipe, Timers(enabled=False))
+    lookup = network.lookup(batch, 1)
+    random = np.random.default_rng(0)
+    rows = [
+        random.uniform(-0.01, 0.01, (len(found.keys), 1 + (table.dim or 0))).astype(np.float32)
+        for found, table in zip(lookup.tables, recipe.tables.values(), strict=True)
+    ]
+    pulled = Pulled(rows, [found.counts for found in lookup.tables], network.initial_dense())
+    network.train(batch, lookup, pulled, (0, 0))
+    network.predict(batch, lookup, pulled)
+
+
+def _with_class_vectors(recipe: Recipe) -> Recipe:
+    """Give `lr`'s tables a vector: one weight per key cannot tell classes apart."""
+    dim = min(recipe.model.classes or 2, MAX_CLASS_DIM)
+    tables = {name: replace(table, dim=table.dim or dim) for name, table in recipe.tables.items()}
+    embeddings = {}
+    for name, embedding in recipe.model.embeddings.items():
+        if not embedding.dim:
+            size = dim + EXTRA_COLUMNS[embedding.output or "vector"]
+            embedding = replace(embedding, dim=dim, size=None if embedding.size is None else size)
+        embeddings[name] = embedding
+    return replace(recipe, tables=tables, model=replace(recipe.model, embeddings=embeddings))
+
+
+def _setting_problems(recipe: Recipe) -> Iterator[Problem]:
+    model = recipe.model
+    for key, kinds in _KINDS_OF_KEY.items():
+        if model.kind not in kinds and getattr(model, key) != getattr(Model(), key):
+            text = f"{model.kind} has no use for it; it is for {', '.join(kinds)}. Remove it"
+            yield Problem(f"model.{key}", text)
+    if model.task == "multiclass" and model.classes is None:
+        yield Problem("model.classes", "multiclass needs the number of classes")
+    if model.task != "multiclass" and model.classes is not None:
+        yield Problem("model.classes", 'it is for model.task = "multiclass". Set that or remove it')
+    if model.task != "binary" and recipe.data.negative_rate != 1:
+        yield Problem("data.negative_rate", f"a {model.task} task has no negatives. Remove it")
+    if model.batch_norm and recipe.train.batch_size < 2:
+        yield Problem("model.batch_norm", "it needs a train.batch_size of 2 or more")
+    if model.kind == "torch":
+        if model.file is None:
+            yield Problem("model.file", 'kind = "torch" needs the Python file with your module')
+        elif not os.path.isfile(model.file):
+            yield Problem("model.file", f"there is no file {model.file}")
+        if model.module is None:
+            yield Problem("model.module", 'kind = "torch" needs the name of your module\'s class')
+
+
+def _shape_problems(recipe: Recipe) -> Iterator[Problem]:
+    kind, sources = recipe.model.kind, sources_of(recipe)
+    if not sources and not recipe.data.dense_width:
+        yield Problem("data", "the model has no inputs. Name some in data.dense or data.sparse")
+        return
+    if kind in ("dnn", "dcn_v2", "dlrm", "torch") or recipe.model.task == "multiclass":
+        for source in sources:
+            if not source.width:
+                yield Problem(
+                    f"model.embeddings.{source.name}.dim",
+                    f"with dim 0 it has no output, so a {recipe.model.task} {kind} would ignore "
+                    'it. Give it a dim, or output = "with_w"',
+                )
+    dims = {source.name: source.dim for source in sources if source.dim}
+    if kind in ("fm", "deepfm") and len(set(dims.values())) > 1:
+        yield _unequal(kind, "dim", dims)
+    if kind == "fm" and not dims:
+        yield Problem("model.kind", 'fm needs an embedding with a dim of 1 or more. Or use "lr"')
+    if kind == "dlrm":
+        widths = {source.name: source.width for source in sources if source.width}
+        if len(set(widths.values())) > 1:
+            yield _unequal(kind, "output width", widths)
+        if sum(len(source.slots) for source in sources) + bool(recipe.data.dense_width) < 2:
+            yield Problem(
+                "model.kind", 'dlrm needs two slots, or a slot and dense inputs. Or use "dnn"'
+            )
+
+
+def _unequal(kind: str, what: str, sizes: dict[str, int]) -> Problem:
+    listed = ", ".join(f"{name} has {size}" for name, size in sizes.items())
+    return Problem(
+        "model.embeddings",
+        f"{kind} multiplies vectors in pairs, so all need the same {what}, but {listed}. "
+        'Make them equal, or use model.kind = "wide_deep", "dnn" or "dcn_v2"',
+    )

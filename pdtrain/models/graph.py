@@ -1,0 +1,117 @@
+"""What layers are made of: values that flow between them, their tensors, and one pass's inputs."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdtrain.core.arrays import F32, U32, F32x2
+from pdtrain.core.batch import Batch
+from pdtrain.core.dense_layout import TensorKind
+from pdtrain.telemetry.timers import Timers
+
+NOTHING = np.empty((0, 0), np.float32)
+
+
+class Buffer:
+    """A matrix of a fixed width that is allocated again only when it has to grow."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self._array = np.empty((0, width), np.float32)
+
+    def rows(self, count: int) -> F32x2:
+        if count > len(self._array):
+            size = (count + count // 8) * self.width
+            flat = np.empty(size + 16, np.float32)
+            aligned = flat[-flat.ctypes.data % 64 // 4 :][:size]
+            self._array = aligned.reshape(count + count // 8, self.width)
+        return self._array[:count]
+
+    def zeros(self, count: int) -> F32x2:
+        array = self.rows(count)
+        array.fill(0)
+        return array
+
+
+@dataclass(slots=True)
+class Pass:
+    """One batch on its way through the layers. The gradients are there only in training."""
+
+    batch: Batch
+    indexes: list[U32]  # per table, as in Lookup
+    rows: list[F32x2]
+    counts: list[F32x2]
+    tensors: dict[str, F32]
+    row_gradients: list[F32x2]  # layers add to these
+    tensor_gradients: dict[str, F32]  # each is overwritten by the layer that owns it
+    seed: tuple[int, int, int] | None  # job.seed, lane and step; None outside training
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """A dense tensor. It starts uniform in `centre` ± `spread`."""
+
+    name: str
+    shape: tuple[int, ...]
+    kind: TensorKind
+    centre: float = 0.0
+    spread: float = 0.0
+
+
+class Layer:
+    """One step of a network, and the matrix of `width` columns that it computes.
+
+    Only the first `trained` columns depend on something that is trained, and the gradient has only
+    those. A layer may overwrite the gradient that it is given, unless it is a term of the logits.
+    """
+
+    def __init__(
+        self, name: str, inputs: Sequence["Layer"], width: int, trained: int | None = None
+    ) -> None:
+        self.name, self.inputs, self.width = name, inputs, width
+        self.trained = width if trained is None else trained
+        self.parameters: list[Parameter] = []
+        self.output: F32x2 = NOTHING
+        self.gradient: F32x2 | None = None
+        self._output, self._gradient_sum = Buffer(width), Buffer(self.trained)
+
+    def forward(self, run: Pass) -> F32x2:
+        raise NotImplementedError
+
+    def backward(self, run: Pass, gradient: F32x2) -> None:
+        """Fill in its parameters' gradients, and have its inputs `receive` theirs."""
+        raise NotImplementedError
+
+    def receive(self, gradient: F32x2) -> None:
+        if self.gradient is None:
+            self.gradient = gradient
+        else:
+            total = self._gradient_sum.rows(len(gradient))
+            self.gradient = np.add(self.gradient, gradient, out=total)
+
+    def time_parts(self, timers: Timers) -> None:
+        """Give the parts of this layer timers of their own, if it has any."""
+
+    def initialize(self, tensors: dict[str, F32], seed: int) -> None:
+        for each in self.parameters:
+            random = np.random.default_rng([seed, zlib.crc32(each.name.encode())])
+            drawn = random.uniform(-1, 1, math.prod(each.shape)).reshape(each.shape)
+            tensors[each.name][...] = each.centre + each.spread * drawn
+
+
+def in_order(terms: Sequence[Layer]) -> list[Layer]:
+    """Return all the layers that `terms` depend on, each after its inputs."""
+    ordered: dict[Layer, None] = {}
+
+    def visit(layer: Layer) -> None:
+        if layer not in ordered:
+            for each in layer.inputs:
+                visit(each)
+            ordered[layer] = None
+
+    for term in terms:
+        visit(term)
+    return list(ordered)

@@ -1,0 +1,57 @@
+"""From logits to a loss and its gradient, or to predictions."""
+
+import math
+
+import numpy as np
+
+from pdtrain.core.arrays import F32In, F32x2, F32x2In
+from pdtrain.core.jit import kernel
+from pdtrain.recipe.model import Task
+
+_SMALLEST_ERROR = 1e-12  # a smaller one would only breed denormals
+
+
+@kernel
+def loss_and_gradient(
+    logits: F32x2In, labels: F32In, weights: F32In, regression: bool, gradient: F32x2
+) -> tuple[float, float]:
+    """Return the weighted sum of the losses (squared error or logloss), and that of the weights."""
+    total, total_weight, classes = 0.0, 0.0, logits.shape[1]
+    for row in range(len(logits)):
+        weight, label = weights[row] if len(weights) else np.float32(1), labels[row]
+        if regression:
+            error = np.float64(logits[row, 0]) - label
+            loss, gradient[row, 0] = error * error, 2 * error * weight
+        elif classes == 1:
+            logit = logits[row, 0]
+            odds = math.exp(-abs(logit))  # of the less likely label
+            loss = math.log(np.float32(1) + odds) + max(logit, np.float32(0)) - logit * label
+            error = (1.0 if logit >= 0 else odds) / (1.0 + odds) - label
+            gradient[row, 0] = 0 if abs(error) < _SMALLEST_ERROR else error * weight
+        else:
+            top, norm, loss = logits[row, 0], 0.0, 0.0
+            for each in range(classes):
+                top = max(top, logits[row, each])
+            for each in range(classes):
+                gradient[row, each] = math.exp(logits[row, each] - top)
+                norm += gradient[row, each]
+            for each in range(classes):
+                error = gradient[row, each] / norm
+                if each == label:
+                    loss, error = math.log(norm) + top - logits[row, each], error - 1
+                gradient[row, each] = 0 if abs(error) < _SMALLEST_ERROR else error * weight
+        total += loss * weight
+        total_weight += weight
+    return total, total_weight
+
+
+def predictions(logits: F32x2, task: Task, negative_rate: float) -> F32x2:
+    if task == "regression":
+        return logits.copy()
+    exact = logits.astype(np.float64)
+    if task == "binary":
+        chances = 1 / (1 + np.exp(-exact) / negative_rate)
+    else:
+        chances = np.exp(exact - exact.max(axis=1, keepdims=True))
+        chances /= chances.sum(axis=1, keepdims=True)
+    return np.asarray(chances, np.float32)

@@ -1,0 +1,179 @@
+"""A recipe's model: from a batch and pulled parameters to gradients or predictions."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdtrain.core.arrays import F32, F32In, F32x2
+from pdtrain.core.batch import Batch
+from pdtrain.core.dense_layout import BLOCK, DenseLayout
+from pdtrain.core.jit import kernel
+from pdtrain.models.graph import Buffer, Pass, in_order
+from pdtrain.models.lookup import KeyFinder, Lookup
+from pdtrain.models.loss import loss_and_gradient, predictions
+from pdtrain.models.zoo import MODELS, output_width
+from pdtrain.recipe.schema import Recipe
+from pdtrain.telemetry.timers import Timers
+
+_LARGEST = np.finfo(np.float32).max
+
+
+@dataclass(slots=True)
+class Pulled:
+    rows: list[F32x2]  # per table, in the order of its keys: embed_w, then embedx
+    counts: list[F32x2]  # per table: show and click; empty unless `needs_counts`
+    dense: F32
+
+
+@dataclass(slots=True)
+class Gradients:
+    """Sums over a batch, with L2 and clipping applied. Valid until the next call of `train`."""
+
+    rows: list[F32x2]
+    dense: F32
+    loss: float  # the weighted sum, without L2
+    weight: float  # the sum of the examples' weights
+    finite: bool
+
+
+class Network:
+    """Its results depend on a call's arguments alone. One thread uses it at a time."""
+
+    def __init__(self, recipe: Recipe, timers: Timers) -> None:
+        self._recipe, self._timers = recipe, timers
+        self._finder = KeyFinder(recipe)
+        self.terms = MODELS[recipe.model.kind](recipe)
+        self.layers = in_order(self.terms)
+        self.layout = DenseLayout.of(
+            (each.name, each.shape, each.kind) for layer in self.layers for each in layer.parameters
+        )
+        for layer in self.layers:
+            layer.time_parts(timers)
+        self._forward = [(layer, timers.span(f"forward/{layer.name}")) for layer in self.layers]
+        self._backward = [
+            (layer, timers.span(f"backward/{layer.name}")) for layer in reversed(self.layers)
+        ]
+        self._places = [
+            (each.name, slice(each.offset, each.offset + each.size), each.shape)
+            for each in self.layout.tensors
+        ]
+        self._logits, self._logit_gradient = (Buffer(output_width(recipe)) for _ in range(2))
+        self._row_gradients = [Buffer(1 + (table.dim or 0)) for table in recipe.tables.values()]
+        self._averaged_tables = [
+            number
+            for number, table in enumerate(recipe.tables.values())
+            if table.scale_sparse_gradient_with_batch_size is False
+        ]
+        self._dense_gradient = np.zeros(self.layout.size, np.float32)
+        self._tensor_gradients = self.layout.views(self._dense_gradient)
+
+    def initial_dense(self) -> F32:
+        dense = np.zeros(self.layout.size, np.float32)
+        tensors = self.layout.views(dense)
+        for layer in self.layers:
+            layer.initialize(tensors, self._recipe.job.seed)
+        return dense
+
+    def lookup(self, batch: Batch, pservers: int) -> Lookup:
+        return self._finder.lookup(batch, pservers)
+
+    @np.errstate(all="ignore")  # `finite` reports it
+    def train(
+        self, batch: Batch, lookup: Lookup, pulled: Pulled, draw: tuple[int, int]
+    ) -> Gradients:
+        """Run forward and backward. `draw` is the lane and the step, which seed dropout."""
+        row_gradients = [
+            buffer.zeros(len(table.keys))
+            for buffer, table in zip(self._row_gradients, lookup.tables, strict=True)
+        ]
+        result = Gradients(row_gradients, self._dense_gradient, 0.0, 0.0, True)
+        if not len(batch):
+            result.dense.fill(0)
+            self._timers.lap("forward")
+            self._timers.lap("backward")
+            return result
+
+        run = self._pass(batch, lookup, pulled)
+        run.row_gradients, run.tensor_gradients = row_gradients, self._tensor_gradients
+        run.seed = (self._recipe.job.seed, *draw)
+        for layer, span in self._forward:
+            with span:
+                layer.output, layer.gradient = layer.forward(run), None
+        gradient = self._logit_gradient.rows(len(batch))
+        is_regression = self._recipe.model.task == "regression"
+        result.loss, result.weight = loss_and_gradient(
+            self._sum_terms(), batch.labels, batch.weights, is_regression, gradient
+        )
+        self._timers.lap("forward")
+
+        for term in self.terms:
+            term.receive(gradient)
+        for layer, span in self._backward:
+            if layer.gradient is not None:
+                with span:
+                    layer.backward(run, layer.gradient)
+        self._regularize(run, lookup, result)
+        for number in self._averaged_tables:
+            row_gradients[number] /= len(batch)
+        result.finite = math.isfinite(result.loss) and _is_finite(result.dense)
+        for rows in row_gradients:
+            result.finite &= _is_finite(rows.ravel())
+        self._timers.lap("backward")
+        return result
+
+    @np.errstate(all="ignore")
+    def predict(self, batch: Batch, lookup: Lookup, pulled: Pulled) -> F32x2:
+        """Return a new array of a prediction per row, or of one per row and class."""
+        if not len(batch):
+            return np.empty((0, output_width(self._recipe)), np.float32)
+        run = self._pass(batch, lookup, pulled)
+        for layer in self.layers:
+            layer.output = layer.forward(run)
+        task, negative_rate = self._recipe.model.task, self._recipe.data.negative_rate
+        return predictions(self._sum_terms(), task, negative_rate)
+
+    def _pass(self, batch: Batch, lookup: Lookup, pulled: Pulled) -> Pass:
+        # The kernels check no bounds.
+        for table, rows, buffer in zip(
+            lookup.tables, pulled.rows, self._row_gradients, strict=True
+        ):
+            if rows.shape != (len(table.keys), buffer.width):
+                raise ValueError(f"{rows.shape} was pulled for {len(table.keys)} × {buffer.width}")
+        tensors = {name: pulled.dense[place].reshape(shape) for name, place, shape in self._places}
+        return Pass(batch, lookup.indexes, pulled.rows, pulled.counts, tensors, [], {}, None)
+
+    def _sum_terms(self) -> F32x2:
+        logits = self.terms[0].output
+        for term in self.terms[1:]:
+            logits = np.add(logits, term.output, out=self._logits.rows(len(logits)))
+        return logits
+
+    def _regularize(self, run: Pass, lookup: Lookup, result: Gradients) -> None:
+        train, examples = self._recipe.train, len(run.batch)
+        if train.l2_dense:
+            for tensor in self.layout.tensors:
+                if tensor.kind == "weight":
+                    decay = examples * train.l2_dense * run.tensors[tensor.name]
+                    run.tensor_gradients[tensor.name] += decay
+        if train.l2_embeddings:
+            for gradients, rows, table in zip(result.rows, run.rows, lookup.tables, strict=True):
+                gradients += train.l2_embeddings * table.counts[:, :1] * rows
+        if train.clip_norm:
+            trained = result.dense[: self.layout.trained_blocks * BLOCK]
+            squares = np.square(trained, dtype=np.float64).sum()
+            for gradients in result.rows:
+                # Sorted, because the order of the keys changes with the number of pservers.
+                squares += np.sort(np.square(gradients, dtype=np.float64).sum(axis=1)).sum()
+            norm = math.sqrt(squares) / examples
+            if train.clip_norm < norm < math.inf:
+                for gradients in (trained, *result.rows):
+                    gradients *= train.clip_norm / norm
+
+
+@kernel
+def _is_finite(numbers: F32In) -> bool:
+    finite = True
+    for at in range(len(numbers)):
+        finite &= abs(numbers[at]) <= _LARGEST
+    return finite

@@ -1,0 +1,109 @@
+"""The models. Each is a function from a resolved recipe to the layers whose sum is the logits."""
+
+from collections.abc import Callable, Sequence
+
+from pdtrain.core.errors import import_extra
+from pdtrain.models.graph import Layer
+from pdtrain.models.layers import BatchNormRelu, Concat, Cross, Dropout, Linear, PairwiseDots
+from pdtrain.models.sparse import DenseInputs, Embeddings, FirstOrder, SecondOrder, sources_of
+from pdtrain.recipe.model import Kind
+from pdtrain.recipe.schema import Recipe
+
+
+def output_width(recipe: Recipe) -> int:
+    return (recipe.model.classes or 2) if recipe.model.task == "multiclass" else 1
+
+
+def lr(recipe: Recipe) -> list[Layer]:
+    return _wide(recipe, Embeddings(recipe, with_dense=True))
+
+
+def fm(recipe: Recipe) -> list[Layer]:
+    return [*lr(recipe), *_pairs(recipe)]
+
+
+def dnn(recipe: Recipe) -> list[Layer]:
+    return [_deep(recipe, Embeddings(recipe, with_dense=True))]
+
+
+def wide_deep(recipe: Recipe) -> list[Layer]:
+    x = Embeddings(recipe, with_dense=True)
+    return [*_wide(recipe, x), _deep(recipe, x)]
+
+
+def deepfm(recipe: Recipe) -> list[Layer]:
+    return [*wide_deep(recipe), *_pairs(recipe)]
+
+
+def dcn_v2(recipe: Recipe) -> list[Layer]:
+    model = recipe.model
+    first = Embeddings(recipe, with_dense=True)
+    last: Layer = first
+    for number in range(model.cross_layers):
+        name = f"cross{number}"
+        narrow = Linear(f"{name}_down", last, model.cross_rank) if model.cross_rank else last
+        last = Cross(name, first, Linear(f"{name}_fc", narrow, first.width), last)
+    if model.cross_structure == "stacked":
+        return [_deep(recipe, last)]
+    return [Linear("cross_head", last, output_width(recipe)), _deep(recipe, first)]
+
+
+def dlrm(recipe: Recipe) -> list[Layer]:
+    embeddings = Embeddings(recipe, with_dense=False)
+    dim, bottom = embeddings.sources[0].width, recipe.model.bottom
+    if not recipe.data.dense_width:
+        return [_deep(recipe, PairwiseDots("dots", embeddings, dim))]
+    hidden = _hidden(recipe, DenseInputs(recipe), bottom, "bottom_")
+    vector = Linear(f"bottom_fc{len(bottom)}", hidden, dim, relu=True)
+    dots = PairwiseDots("dots", Concat("vectors", [embeddings, vector]), dim)
+    return [_deep(recipe, Concat("top", [vector, dots]))]
+
+
+def torch(recipe: Recipe) -> list[Layer]:
+    import_extra("torch", "torch", 'model.kind = "torch"')
+    from pdtrain.models.torch_layer import TorchLayer
+
+    return [TorchLayer(recipe, output_width(recipe))]
+
+
+MODELS: dict[Kind, Callable[[Recipe], list[Layer]]] = {
+    "lr": lr,
+    "fm": fm,
+    "dnn": dnn,
+    "wide_deep": wide_deep,
+    "deepfm": deepfm,
+    "dcn_v2": dcn_v2,
+    "dlrm": dlrm,
+    "torch": torch,
+}
+
+
+def _wide(recipe: Recipe, x: Layer) -> list[Layer]:
+    if recipe.model.task == "multiclass":  # one `embed_w` cannot tell classes apart; a vector can
+        return [Linear("wide", x, output_width(recipe))]
+    dense, sources = Linear("wide", DenseInputs(recipe), 1, zeroed=True), sources_of(recipe)
+    return [dense, FirstOrder(sources)] if sources else [dense]
+
+
+def _pairs(recipe: Recipe) -> list[Layer]:
+    if not (sources := [source for source in sources_of(recipe) if source.dim]):
+        return []
+    if recipe.model.task == "multiclass":
+        return [Linear("pairs_head", SecondOrder(sources, summed=False), output_width(recipe))]
+    return [SecondOrder(sources, summed=True)]
+
+
+def _deep(recipe: Recipe, x: Layer) -> Layer:
+    hidden = recipe.model.hidden
+    return Linear(f"fc{len(hidden)}", _hidden(recipe, x, hidden, ""), output_width(recipe))
+
+
+def _hidden(recipe: Recipe, x: Layer, widths: Sequence[int], prefix: str) -> Layer:
+    model = recipe.model
+    for number, width in enumerate(widths):
+        x = Linear(f"{prefix}fc{number}", x, width, relu=not model.batch_norm)
+        if model.batch_norm:
+            x = BatchNormRelu(f"{prefix}norm{number}", x)
+        if model.dropout:
+            x = Dropout(f"{prefix}dropout{number}", x, model.dropout)
+    return x

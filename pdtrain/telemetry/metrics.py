@@ -1,0 +1,237 @@
+"""Evaluation metrics as a tally that can be merged and sent, in bounded memory."""
+
+import math
+import zlib
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from pdtrain.core.arrays import F32, F64, U64, F32x2
+from pdtrain.core.buckets import SPREAD
+
+QUANTILES = 1 << 15
+MAX_GROUPED_ROWS = 1 << 21  # past this, group_auc is that of a sample of whole groups
+_MAX_PENDING = 1 << 18
+_LEAST_CHANCE = 1e-7  # logloss reads a smaller one as this
+_GROUPED_ROW = np.dtype([("group", "<u8"), ("score", "<f4"), ("weight", "<f4"), ("positive", "?")])
+
+
+class _Scores:
+    """The weighted predictions for one label.
+
+    Up to 2 × QUANTILES distinct ones are exact. Beyond that, neighbours are joined into runs of equal
+    weight, so the error is a share of the ranks, however narrow the range of the predictions.
+    """
+
+    def __init__(self) -> None:
+        self._parts = [(np.empty(0, np.float32), np.empty(0, np.float64))]
+        self._pending = 0
+
+    def add(self, scores: F32, weights: F64) -> None:
+        self._parts.append((scores, weights))
+        self._pending += len(scores) + 64
+        if self._pending > _MAX_PENDING:
+            self._parts, self._pending = [self.sorted()], 0
+
+    def sorted(self) -> tuple[F32, F64]:
+        """Return rising, distinct scores and their weights."""
+        scores, weights = (np.concatenate(column) for column in zip(*self._parts, strict=True))
+        if not len(scores):
+            return scores, weights
+        # Chances are not negative, so their bits sort as they do; the index makes it stable.
+        packed = (scores + np.float32(0)).view(np.uint32).astype(np.uint64) << np.uint64(32)
+        packed |= np.arange(len(scores), dtype=np.uint64)
+        packed.sort()
+        order = packed.astype(np.uint32)
+        scores = scores[order]
+        starts = _run_starts(scores)
+        scores, weights = scores[starts], np.add.reduceat(weights[order], starts)
+        if len(scores) > 2 * QUANTILES:
+            ends = np.cumsum(weights)
+            # By the middle of its weight, so that a heavy tie stays alone, at its exact score.
+            starts = _run_starts(np.floor((ends - weights / 2) * (QUANTILES / ends[-1])))
+            moments = np.add.reduceat(scores * weights, starts)
+            weights = np.add.reduceat(weights, starts)
+            scores = (moments / weights).astype(np.float32)
+        return scores, weights
+
+
+class _Stored(msgspec.Struct, array_like=True):
+    task: str
+    rows: int
+    bad_rows: int
+    sums: dict[str, float]
+    scores: list[tuple[bytes, bytes]]
+    grouped: bytes | None
+    halvings: int
+
+
+class Tally:
+    """The same rows, added and merged in the same order, give the same result."""
+
+    def __init__(self, task: str) -> None:
+        self.task = task
+        self._rows = self._bad_rows = 0
+        self._sums: dict[str, float] = {}
+        self._scores = (_Scores(), _Scores())  # of negatives, of positives
+        self._grouped: list[NDArray[np.void]] = []
+        self._grouped_rows = 0
+        self._halvings = 0  # a group is kept where its hash starts with this many zero bits
+
+    @np.errstate(all="ignore")
+    def add(
+        self, predictions: F32x2, labels: F32, weights: F32, groups: U64, bad_rows: int = 0
+    ) -> None:
+        """Count some rows. `weights` and `groups` may be empty."""
+        self._rows += len(labels)
+        self._bad_rows += bad_rows
+        if not len(labels):
+            return
+        weight = weights.astype(np.float64) if len(weights) else np.ones(len(labels))
+        first = predictions[:, 0].astype(np.float64)
+        if self.task == "regression":
+            terms = {"squared": (first - labels) ** 2, "absolute": np.abs(first - labels)}
+        elif self.task == "multiclass":
+            chance = predictions[np.arange(len(labels)), labels.astype(np.int64)]
+            terms = {"logloss": _logloss(chance), "right": predictions.argmax(axis=1) == labels}
+        else:
+            positive = labels > 0.5
+            chance = np.where(positive, first, 1 - first)
+            terms = {"logloss": _logloss(chance), "predicted": first, "positive": positive}
+            for scores, chosen in zip(self._scores, (~positive, positive), strict=True):
+                counted = np.flatnonzero(chosen & (weight > 0))
+                scores.add(first[counted].astype(np.float32), weight[counted])
+            if len(groups):
+                grouped = np.empty(len(labels), _GROUPED_ROW)
+                grouped["group"], grouped["score"] = groups, first
+                grouped["weight"], grouped["positive"] = weight, positive
+                self._add_grouped(grouped)
+        sums = {name: float((term * weight).sum()) for name, term in terms.items()}
+        self._add_sums({"weight": float(weight.sum()), **sums})
+
+    def merge(self, other: "Tally") -> None:
+        self._rows += other._rows
+        self._bad_rows += other._bad_rows
+        self._add_sums(other._sums)
+        for mine, theirs in zip(self._scores, other._scores, strict=True):
+            mine.add(*theirs.sorted())
+        if other._halvings > self._halvings:
+            self._sample_groups(other._halvings)
+        for grouped in other._grouped:
+            self._add_grouped(grouped)
+
+    def to_bytes(self) -> bytes:
+        scores = [
+            (scores.astype("<f4").tobytes(), zlib.compress(weights.astype("<f4").tobytes(), 1))
+            for scores, weights in (each.sorted() for each in self._scores)
+        ]
+        grouped = np.concatenate(self._grouped).tobytes() if self._grouped else None
+        return msgspec.msgpack.encode(
+            _Stored(
+                self.task, self._rows, self._bad_rows, self._sums, scores, grouped, self._halvings
+            )
+        )
+
+    @classmethod
+    def from_bytes(cls, raw: bytes) -> "Tally":
+        stored = msgspec.msgpack.decode(raw, type=_Stored)
+        tally = cls(stored.task)
+        tally._rows, tally._bad_rows, tally._sums = stored.rows, stored.bad_rows, stored.sums
+        for mine, (scores, packed) in zip(tally._scores, stored.scores, strict=True):
+            weights = np.frombuffer(zlib.decompress(packed), "<f4").astype(np.float64)
+            mine.add(np.frombuffer(scores, "<f4"), weights)
+        tally._halvings = stored.halvings
+        if stored.grouped is not None:
+            tally._add_grouped(np.frombuffer(stored.grouped, _GROUPED_ROW))
+        return tally
+
+    def result(self) -> dict[str, float | None]:
+        """Return the task's metrics, with None for one that these rows leave undefined."""
+
+        def ratio(above: str, below: str = "weight") -> float:
+            return self._sums[above] / self._sums[below] if self._sums.get(below) else math.nan
+
+        if self.task == "regression":
+            metrics = {"rmse": math.sqrt(ratio("squared")), "mae": ratio("absolute")}
+        elif self.task == "multiclass":
+            is_number = math.isfinite(ratio("logloss"))
+            metrics = {
+                "accuracy": ratio("right") if is_number else math.nan,
+                "logloss": ratio("logloss"),
+            }
+        else:
+            is_number = math.isfinite(ratio("predicted"))
+            metrics = {
+                "auc": self._auc() if is_number else math.nan,
+                "logloss": ratio("logloss"),
+                "calibration": ratio("predicted", "positive"),
+            }
+            if self._grouped:
+                grouped = np.concatenate(self._grouped)
+                metrics["group_auc"] = _group_auc(grouped) if is_number else math.nan
+        return {
+            "rows": self._rows,
+            **{name: value if math.isfinite(value) else None for name, value in metrics.items()},
+            **({"bad_rows": self._bad_rows} if self._bad_rows else {}),
+        }
+
+    def _add_sums(self, sums: dict[str, float]) -> None:
+        for name, value in sums.items():
+            self._sums[name] = self._sums.get(name, 0.0) + value
+
+    def _add_grouped(self, grouped: NDArray[np.void]) -> None:
+        if self._halvings:
+            hashes = (grouped["group"] ^ SPREAD) * SPREAD
+            grouped = grouped[hashes < (1 << 64) >> self._halvings]
+        self._grouped.append(grouped)
+        self._grouped_rows += len(grouped)
+        if self._grouped_rows > MAX_GROUPED_ROWS:
+            self._sample_groups(self._halvings + 1)
+
+    def _sample_groups(self, halvings: int) -> None:
+        parts, self._grouped, self._grouped_rows = self._grouped, [], 0
+        self._halvings = halvings
+        if parts:
+            self._add_grouped(np.concatenate(parts))
+
+    def _auc(self) -> float:
+        (negatives, below), (positives, weights) = (each.sorted() for each in self._scores)
+        if not len(negatives) or not len(positives):
+            return math.nan
+        ends = np.concatenate([[0], np.cumsum(below)])
+        lower = ends[np.searchsorted(negatives, positives, "left")]
+        lower_or_equal = ends[np.searchsorted(negatives, positives, "right")]
+        return float((weights * (lower + lower_or_equal)).sum() / (2 * weights.sum() * ends[-1]))
+
+
+def _logloss(chance: NDArray[np.floating]) -> F64:
+    return np.asarray(-np.log(np.maximum(chance, _LEAST_CHANCE, dtype=np.float64)))
+
+
+def _run_starts(*columns: NDArray[np.generic]) -> NDArray[np.intp]:
+    """Return where a run of equal rows starts."""
+    changes = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+    return np.flatnonzero(np.concatenate([[True], changes]))
+
+
+def _group_auc(rows: NDArray[np.void]) -> float:
+    """Return the mean AUC of the groups that have both labels, weighted by their rows' weights."""
+    if not len(rows):
+        return math.nan
+    rows = rows[np.lexsort((rows["score"], rows["group"]))]
+    weight, ties = rows["weight"].astype(np.float64), _run_starts(rows["group"], rows["score"])
+    positive = np.add.reduceat(weight * rows["positive"], ties)
+    negative = np.add.reduceat(weight * ~rows["positive"], ties)
+    groups = _run_starts(rows["group"][ties])
+    lower = np.cumsum(negative) - negative
+    lower -= np.repeat(lower[groups], np.diff(groups, append=len(ties)))
+    won, positives, negatives = (
+        np.add.reduceat(column, groups)
+        for column in (positive * (lower + negative / 2), positive, negative)
+    )
+    mixed = positives * negatives > 0
+    if not mixed.any():
+        return math.nan
+    aucs = won[mixed] / (positives * negatives)[mixed]
+    return float(np.average(aucs, weights=(positives + negatives)[mixed]))

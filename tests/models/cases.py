@@ -1,0 +1,99 @@
+"""Resolved recipes, random batches and parameters for the tests of the models."""
+
+import numpy as np
+
+from pdtrain.core.batch import Batch
+from pdtrain.models.network import Network, Pulled
+from pdtrain.recipe.load import from_tree
+from pdtrain.telemetry.timers import Timers
+
+BUILT_IN = ["lr", "fm", "dnn", "wide_deep", "deepfm", "dcn_v2", "dlrm"]
+SLOTS = ["a", "b", "c", "d"]
+
+
+def embedding(slots, dim, table, output="vector", pooling="sum"):
+    return {"slots": list(slots), "dim": dim, "table": table, "output": output, "pooling": pooling}
+
+
+def make_recipe(kind, *, embeddings=None, dense=3, slots=SLOTS, data=(), train=(), **model):
+    if embeddings is None:
+        embeddings = {"features": embedding(slots, 9, "features")} if slots else {}
+    if model.get("task") == "multiclass":
+        model.setdefault("classes", 3)
+    columns = {"dense": [f"x{number}" for number in range(dense)], "sparse": list(slots)}
+    return from_tree(
+        {
+            "data": {"train": "train.csv", **columns, **dict(data)},
+            "model": {"kind": kind, "hidden": [12, 5], "embeddings": embeddings, **model},
+            "tables": {each["table"]: {"dim": each["dim"]} for each in embeddings.values()},
+            "train": dict(train),
+        }
+    )
+
+
+def several_embeddings(kind):
+    """Shared tables, a slot in two embeddings, every output, and dims that differ if they may."""
+    if kind == "dlrm":
+        return {
+            "first": embedding("ac", 4, "one"),
+            "second": embedding("b", 3, "two", "with_w", "mean"),
+            "third": embedding("da", 1, "three", "cvm"),
+        }
+    other_dim = 4 if kind in ("fm", "deepfm") else 10
+    return {
+        "first": embedding("ca", 4, "one"),
+        "second": embedding("b", 4, "one", "with_w", "mean"),
+        "third": embedding("da", other_dim, "two", "cvm"),
+        "fourth": embedding("b", 0, "three", "with_w"),
+    }
+
+
+def make_batch(recipe, rows=24, *, ragged=False, seed=0, distinct=40):
+    """A ragged batch has empty and multi-valued slots, values and weights."""
+    random = np.random.default_rng(seed)
+    cells = rows * len(recipe.data.slots)
+    lengths = random.integers(0, 4, cells) if ragged else np.ones(cells, int)
+    vocabulary = np.random.default_rng(1).integers(0, 2**64, distinct, np.uint64)
+    vocabulary[:2] = 0, 2**64 - 1
+    keys = random.choice(vocabulary, lengths.sum())
+    labels = random.integers(0, recipe.model.classes or 2, rows)
+    if recipe.model.task == "regression":
+        labels = random.normal(size=rows)
+    return Batch(
+        labels=labels.astype(np.float32),
+        weights=random.uniform(0.5, 2, rows * ragged).astype(np.float32),
+        dense=random.normal(size=(rows, recipe.data.dense_width)).astype(np.float32),
+        keys=keys,
+        offsets=np.cumsum([0, *lengths] if ragged else []).astype(np.int32),
+        values=random.uniform(-1, 1.5, len(keys) * ragged).astype(np.float32),
+        groups=np.empty(0, np.uint64),
+    )
+
+
+def row_of(key, table, width):
+    return np.random.default_rng([int(key), table]).uniform(-0.5, 0.5, width).astype(np.float32)
+
+
+def counts_of(key):
+    return np.array([int(key) % 50 + 3, int(key) % 3], np.float32)
+
+
+def pull(recipe, network, lookup):
+    """Rows that are a function of their keys, and dense tensors that are nowhere zero."""
+    rows, counts = [], []
+    for number, (found, table) in enumerate(
+        zip(lookup.tables, recipe.tables.values(), strict=True)
+    ):
+        made = [row_of(key, number, 1 + table.dim) for key in found.keys]
+        rows.append(np.array(made, np.float32).reshape(-1, 1 + table.dim))
+        counts.append(np.array([counts_of(key) for key in found.keys], np.float32).reshape(-1, 2))
+    dense, random = network.initial_dense(), np.random.default_rng(2)
+    for tensor in network.layout.views(dense).values():
+        tensor += random.uniform(-0.1, 0.1, tensor.shape).astype(np.float32)
+    return Pulled(rows, counts, dense)
+
+
+def prepare(recipe, batch, pservers=2):
+    network = Network(recipe, Timers())
+    lookup = network.lookup(batch, pservers)
+    return network, lookup, pull(recipe, network, lookup)
