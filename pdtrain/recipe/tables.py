@@ -1,16 +1,264 @@
 """The recipe's [tables] section."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pdtrain.recipe.keys import Section, about
+import msgspec
+
+from pdtrain.core.buckets import BUCKETS
+from pdtrain.recipe.keys import Section, about, within
 from pdtrain.recipe.model import Dim
+
+AccessorName = Literal[
+    "DownpourCtrAccessor",
+    "DownpourCtrDoubleAccessor",
+    "DownpourFeatureValueAccessor",
+    "DownpourSparseValueAccessor",
+    "DownpourUnitAccessor",
+    "DownpourDoubleUnitAccessor",
+]
+RuleName = Literal[
+    "adagrad",
+    "sgd",
+    "momentum",
+    "adam",
+    "ftrl",
+    "paddle_naive",
+    "paddle_adagrad",
+    "paddle_std_adagrad",
+    "paddle_adam",
+]
+Amount = Annotated[float, within(ge=0, le=1e30)]
+Positive = Annotated[float, within(ge=1e-30, le=1e30)]
+Decay = Annotated[float, within(ge=0, le=0.9999999)]
+Bound = Annotated[float, within(ge=-1e38, le=1e38)]
+
+DEFAULT_ACCESSOR: AccessorName = "DownpourCtrAccessor"
+DEFAULT_DIM = 8
+
+
+class Accessor(NamedTuple):
+    counter_bytes: int  # of show and of click; 0: the row is the vector alone, without embed_w
+    show_scale: bool = True
+
+
+ACCESSORS: dict[str, Accessor] = {
+    "DownpourCtrAccessor": Accessor(4),
+    "DownpourCtrDoubleAccessor": Accessor(8),
+    "DownpourFeatureValueAccessor": Accessor(4),
+    "DownpourSparseValueAccessor": Accessor(0),
+    "DownpourUnitAccessor": Accessor(4, show_scale=False),
+    "DownpourDoubleUnitAccessor": Accessor(8),
+}
+
+_ADAM = {"lr": 1e-3, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}
+_BOUNDED = {"weight_bounds": (-10.0, 10.0)}
+_PADDLE_ADAGRAD = {"lr": 0.05, "initial_g2sum": 3.0, "show_scale": True, **_BOUNDED}
+# The keys that each rule reads, with their defaults. Any rule also takes `weight_bounds`.
+RULE_KEYS: dict[str, dict[str, Any]] = {
+    "adagrad": {"lr": 0.05, "initial_g2sum": 1.0},
+    "sgd": {"lr": 0.01},
+    "momentum": {"lr": 1e-3, "momentum": 0.9},
+    "adam": _ADAM,
+    "ftrl": {"lr": 0.05, "beta": 1.0, "l1": 1.0, "l2": 0.0},
+    "paddle_naive": {"lr": 0.05, **_BOUNDED},
+    "paddle_adagrad": _PADDLE_ADAGRAD,
+    "paddle_std_adagrad": _PADDLE_ADAGRAD,
+    "paddle_adam": {**_ADAM, **_BOUNDED},
+}
+# The keys that only a row with show, click and embed_w has a use for, with their defaults.
+COUNTER_KEYS: dict[str, Any] = {
+    "embed_w_optimizer": None,
+    "embed_w_initial_range": 0.0,
+    "nonclk_coeff": 0.1,
+    "click_coeff": 1.0,
+    "admission": "score",
+    "embedx_threshold": 10.0,
+    "admission_probability": 0.1,
+    "show_click_decay_rate": 1.0,
+    "delete_threshold": 0.0,
+    "max_rows": 0,
+}
+
+
+class Rule(Section, frozen=True, kw_only=True):
+    name: Annotated[
+        RuleName | None,
+        about("fixed", "The rule, which gets a key's gradient of one step. Default: `adagrad`."),
+    ] = None
+    lr: Annotated[
+        Amount | None,
+        about(
+            "restore",
+            "The learning rate. Default: 0.05; `sgd` 0.01; `momentum` and both Adams 0.001.",
+        ),
+    ] = None
+    initial_g2sum: Annotated[
+        Positive | None,
+        about(
+            "restore",
+            "The Adagrads: added to the sum of squared gradients. Default: 1; Paddle's 3.",
+        ),
+    ] = None
+    momentum: Annotated[
+        Decay | None, about("restore", "`momentum`: the velocity's decay. Default: 0.9.")
+    ] = None
+    beta1: Annotated[
+        Decay | None, about("restore", "The Adams: the first moment's decay. Default: 0.9.")
+    ] = None
+    beta2: Annotated[
+        Decay | None, about("restore", "The Adams: the second moment's decay. Default: 0.999.")
+    ] = None
+    epsilon: Annotated[
+        Positive | None, about("restore", "The Adams: added to the denominator. Default: 1e-8.")
+    ] = None
+    beta: Annotated[
+        Positive | None, about("restore", "`ftrl`: damps a key's first updates. Default: 1.")
+    ] = None
+    l1: Annotated[
+        Amount | None, about("restore", "`ftrl`: L1, which keeps weights at exactly 0. Default: 1.")
+    ] = None
+    l2: Annotated[Amount | None, about("restore", "`ftrl`: L2. Default: 0.")] = None
+    show_scale: Annotated[
+        bool | None,
+        about(
+            "restore",
+            "Paddle's Adagrads: divide a key's gradient by its shows in the step. "
+            "Default: true, except with `DownpourUnitAccessor`.",
+        ),
+    ] = None
+    weight_bounds: Annotated[
+        tuple[Bound, Bound] | None,
+        about(
+            "restore",
+            "The least and the greatest weight. Default: [-10, 10] for Paddle's rules, else none.",
+        ),
+    ] = None
 
 
 class Table(Section, frozen=True, kw_only=True):
+    accessor: Annotated[
+        AccessorName | None,
+        about("fixed", "What a row holds, by PSLIB's name. Default: `DownpourCtrAccessor`."),
+    ] = None
     dim: Annotated[
         Dim | None, about("fixed", "The length of the vector `embedx`. Default: the embedding's.")
+    ] = None
+    optimizer: Annotated[Rule | None, about("fixed", "The rule for `embed_w` and `embedx`.")] = None
+    embed_w_optimizer: Annotated[
+        Rule | None,
+        about(
+            "fixed", "What differs for `embed_w`. Another `name` takes nothing from `optimizer`."
+        ),
+    ] = None
+    embedx_optimizer: Annotated[
+        Rule | None,
+        about("fixed", "What differs for `embedx`. Another `name` takes nothing from `optimizer`."),
     ] = None
     scale_sparse_gradient_with_batch_size: Annotated[
         bool | None,
         about("restore", "True (the default) sums gradients over a batch; false takes their mean."),
     ] = None
+    initial_range: Annotated[
+        Amount | None, about("new job", "A new `embedx` is uniform within ± this. Default: 0.01.")
+    ] = None
+    embed_w_initial_range: Annotated[
+        Amount | None, about("new job", "A new `embed_w` is uniform within ± this. Default: 0.")
+    ] = None
+    nonclk_coeff: Annotated[
+        Amount | None,
+        about(
+            "restore",
+            "What a show without a click adds to a row's score. "
+            "Default: 0.1, or 1 where the task is not `binary` and so has no clicks.",
+        ),
+    ] = None
+    click_coeff: Annotated[
+        Amount | None, about("restore", "What a click adds to a row's score. Default: 1.")
+    ] = None
+    admission: Annotated[
+        Literal["score", "count", "probability"] | None,
+        about(
+            "restore",
+            "When a row gets its vector: once its `score` (the default) or its `count` of shows "
+            "reaches `embedx_threshold`, or with a `probability` at each step that has its key.",
+        ),
+    ] = None
+    embedx_threshold: Annotated[
+        Amount | None,
+        about("restore", "The score or count that admits a vector. Default: 10. 0 admits at once."),
+    ] = None
+    admission_probability: Annotated[
+        Annotated[float, within(gt=0, le=1)] | None,
+        about("restore", 'With `admission = "probability"`: the chance. Default: 0.1.'),
+    ] = None
+    show_click_decay_rate: Annotated[
+        Annotated[float, within(ge=0, le=1)] | None,
+        about("new job", "Each day of ageing multiplies show and click by this. Default: 1."),
+    ] = None
+    delete_threshold: Annotated[
+        Amount | None,
+        about("new job", "Ageing evicts a row whose score is below this. Default: 0."),
+    ] = None
+    delete_after_unseen_days: Annotated[
+        Annotated[int, within(ge=0, le=50_000)] | None,
+        about("new job", "Ageing evicts a row unseen for more days than this. Default: never."),
+    ] = None
+    max_rows: Annotated[
+        Annotated[int, within(ge=0, le=2**40)] | None,
+        about(
+            "restore",
+            f"The most rows, {BUCKETS} or more; those of the lowest score are evicted to stay "
+            "within it. Default: 0, no limit.",
+        ),
+    ] = None
+
+    @property
+    def has_counters(self) -> bool:
+        """Whether a row has show, click and `embed_w` beside its vector."""
+        return ACCESSORS[self.accessor or DEFAULT_ACCESSOR].counter_bytes > 0
+
+    def rule(self, part: str) -> Rule:
+        """Return the whole rule of "embed_w" or "embedx"."""
+        common = self._filled(given(self.optimizer))
+        own = given(getattr(self, f"{part}_optimizer"))
+        inherits = own.get("name", common.name) == common.name
+        return self._filled({**given(common), **own} if inherits else own)
+
+    def with_defaults(self, task: str = "binary") -> "Table":
+        """Fill in every setting that has an effect, and leave out the others.
+
+        A part that shares the common rule keeps only its own keys, so that a later change of
+        `optimizer` reaches it.
+        """
+        common = self._filled(given(self.optimizer))
+        settings = {
+            "accessor": DEFAULT_ACCESSOR,
+            "dim": DEFAULT_DIM,
+            "scale_sparse_gradient_with_batch_size": True,
+            "initial_range": 0.01,
+            **COUNTER_KEYS,
+            **({} if task == "binary" else {"nonclk_coeff": 1.0}),
+            **given(self),
+            "optimizer": common,
+        }
+        for part in ("embed_w", "embedx"):
+            own, whole = given(getattr(self, f"{part}_optimizer")), given(self.rule(part))
+            if whole["name"] == common.name:
+                whole = {key: value for key, value in whole.items() if key in own}
+            settings[f"{part}_optimizer"] = Rule(**whole) if whole else None
+        by_chance = settings["admission"] == "probability"
+        unused = ["embedx_threshold" if by_chance else "admission_probability"]
+        return Table(**{**settings, **dict.fromkeys(unused if self.has_counters else COUNTER_KEYS)})
+
+    def _filled(self, keys: dict[str, Any]) -> Rule:
+        name = keys.get("name", "adagrad")
+        defaults = {"weight_bounds": None, **RULE_KEYS[name]}
+        if "show_scale" in defaults:
+            defaults["show_scale"] = ACCESSORS[self.accessor or DEFAULT_ACCESSOR].show_scale
+        return Rule(name=name, **{key: keys.get(key, value) for key, value in defaults.items()})
+
+
+def given(section: Section | None) -> dict[str, Any]:
+    """Return the keys that are not left out."""
+    values = msgspec.structs.asdict(section) if section is not None else {}
+    return {key: value for key, value in values.items() if value is not None}

@@ -1,0 +1,106 @@
+"""One pserver's blocks of the dense parameters, with their optimizer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pdtrain.core.arrays import F32, F32In, F32x2
+from pdtrain.core.dense_layout import BLOCK, DenseLayout
+from pdtrain.core.jit import kernel
+from pdtrain.recipe.train import Optimizer
+from pdtrain.tables.rows import state_arrays
+from pdtrain.tables.rules import ONE, TINY, flushed
+
+SGD, MOMENTUM, ADAGRAD, ADAM = range(4)
+_RULES = {"sgd": SGD, "momentum": MOMENTUM, "adagrad": ADAGRAD, "adam": ADAM}
+
+
+class DenseShard:
+    def __init__(
+        self, layout: DenseLayout, blocks: range, optimizer: Optimizer, state: F32x2
+    ) -> None:
+        """`state` has the parameters as its first row, and then the optimizer's arrays."""
+        size = len(blocks) * BLOCK
+        if state.shape != (1 + state_arrays(optimizer), size):
+            raise ValueError(f"a state of shape {state.shape} does not fit {len(blocks)} blocks")
+        self.state = np.require(state, np.float32, ["C", "W"])
+        self.blocks, self._optimizer = blocks, optimizer
+        self._rule = _RULES[optimizer.name]
+        self._trained = min(size, max(0, (layout.trained_blocks - blocks.start) * BLOCK))
+        self._sum, self._zeros = np.empty(size, np.float32), np.zeros(size, np.float32)
+
+    def apply(
+        self,
+        gradients: Sequence[F32],
+        rows: float,
+        updates: int,
+        rate: float,
+        part: range | None = None,
+    ) -> None:
+        """Make one update from the shard's gradients, summed in order and divided by `rows`.
+
+        `updates` were made before this one. Different `part`s of `blocks` may run side by side.
+        """
+        if not rows or not gradients:
+            return
+        if any(len(gradient) != len(self._sum) for gradient in gradients):
+            raise ValueError(f"expected gradients of {len(self._sum)} values")
+        part = self.blocks if part is None else part
+        start, stop = ((end - self.blocks.start) * BLOCK for end in (part.start, part.stop))
+        first, last = gradients[0], gradients[-1] if len(gradients) > 1 else self._zeros
+        for gradient in gradients[1:-1]:
+            np.add(first[start:stop], gradient[start:stop], out=self._sum[start:stop])
+            first = self._sum
+        optimizer, scale = self._optimizer, 1 / rows
+        lr, decay, epsilon = optimizer.lr * rate, optimizer.momentum, optimizer.epsilon
+        if self._rule == ADAM:
+            correction = (1 - optimizer.beta2 ** (updates + 1)) ** 0.5
+            lr *= correction / (1 - optimizer.beta1 ** (updates + 1))
+            decay, epsilon = optimizer.beta1, epsilon * correction
+        middle = min(stop, max(start, self._trained))
+        # A buffer adds its mean change, which is SGD at a rate of -1.
+        for rule, begin, end, step in ((self._rule, start, middle, lr), (SGD, middle, stop, -1)):
+            if begin < end:
+                settings = np.array([scale, step, decay, optimizer.beta2, epsilon], np.float32)
+                _update(rule, self.state, first, last, begin, end, settings)
+
+    def merge_state(self, delta: F32x2, share: float) -> None:
+        """Add `share` of a lane's change of `state`. Adagrad's sum of squares counts in full."""
+        shares = np.full((len(delta), 1), share, np.float32)
+        if self._rule == ADAGRAD:
+            shares[1] = 1
+        self.state += shares * delta
+        if self._rule in (ADAGRAD, ADAM):  # a late delta can overshoot a square
+            squares = self.state[-1]
+            squares[(squares < 0) & np.isfinite(squares)] = 0
+        self.state[np.abs(self.state) < TINY] = 0
+
+
+@kernel
+def _update(
+    rule: int, state: F32x2, first: F32In, last: F32In, start: int, stop: int, settings: F32In
+) -> None:
+    """Each element's result depends on its own values alone, whatever the width of the SIMD."""
+    scale, lr, decay = settings[0], settings[1], settings[2]
+    beta2, epsilon = settings[3], settings[4]
+    a, b, weights = first[start:stop], last[start:stop], state[0][start:stop]
+    means, squares = state[min(1, len(state) - 1)][start:stop], state[-1][start:stop]
+    if rule == SGD:
+        for i in range(len(weights)):
+            weights[i] = flushed(weights[i] - lr * ((a[i] + b[i]) * scale))
+    elif rule == MOMENTUM:
+        for i in range(len(weights)):
+            velocity = means[i] = flushed(decay * means[i] + (a[i] + b[i]) * scale)
+            weights[i] = flushed(weights[i] - lr * velocity)
+    elif rule == ADAGRAD:
+        for i in range(len(weights)):
+            gradient = (a[i] + b[i]) * scale
+            square = squares[i] = flushed(squares[i] + gradient * gradient)
+            weights[i] = flushed(weights[i] - lr * gradient / (np.sqrt(square) + epsilon))
+    else:
+        for i in range(len(weights)):
+            gradient = (a[i] + b[i]) * scale
+            mean = flushed(decay * means[i] + (ONE - decay) * gradient)
+            square = flushed(beta2 * squares[i] + (ONE - beta2) * (gradient * gradient))
+            means[i], squares[i] = mean, square
+            weights[i] = flushed(weights[i] - lr * mean / (np.sqrt(square) + epsilon))

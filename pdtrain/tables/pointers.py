@@ -1,0 +1,61 @@
+"""Pointers for kernels. A row mixes integers and floats, and a slice per row would cost more
+than the work on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+Pointer = Any
+
+
+def _intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    made: Callable[..., Any] = intrinsic(function)
+    return made
+
+
+@_intrinsic
+def row_of(typing: Any, array: Any, index: Any) -> Any:
+    """Point at `array[index]` of a C-contiguous array of one or two dimensions."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        struct = context.make_array(array)(context, builder, args[0])
+        offset = args[1]
+        if array.ndim == 2:
+            offset = builder.mul(offset, builder.extract_value(struct.shape, 1))
+        return builder.gep(struct.data, [offset])
+
+    return types.CPointer(array.dtype)(array, types.intp), generate
+
+
+@_intrinsic
+def after(typing: Any, pointer: Any, count: Any) -> Any:
+    """Point `count` elements further."""
+    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
+
+
+@_intrinsic
+def viewed(typing: Any, pointer: Any, element: Any) -> Any:
+    """Point at the same place as another type, such as `np.int32`."""
+    result = types.CPointer(element.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(pointer, element), generate
+
+
+@_intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Start to fetch a cache line. Any address will do, even one that is not mapped."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address], kind)
+        builder.call(function, [builder.bitcast(args[0], address), word(0), word(3), word(1)])
+        return context.get_dummy_value()
+
+    return types.none(pointer), generate
