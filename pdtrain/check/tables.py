@@ -3,11 +3,13 @@
 import fnmatch
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from pdtrain.core.buckets import BUCKETS
 from pdtrain.core.errors import Problem, RecipeError, did_you_mean
+from pdtrain.paddle.fleet import FleetConfig
 from pdtrain.recipe.model import Embedding
 from pdtrain.recipe.schema import Recipe
 from pdtrain.recipe.tables import DEFAULT_ACCESSOR, DEFAULT_DIM, Table, given
@@ -32,7 +34,7 @@ class Findings:
 
 
 def resolve_tables(recipe: Recipe) -> tuple[Recipe, list[str]]:
-    """Fill in every embedding and table of a recipe whose [data] is resolved. Return notices too."""
+    """Fill in every embedding and table of a recipe whose [data] is resolved; add notices."""
     found, slots = Findings(), recipe.data.slots
     embeddings = recipe.model.embeddings or ({"features": Embedding()} if slots else {})
     embeddings = {
@@ -49,6 +51,12 @@ def resolve_tables(recipe: Recipe) -> tuple[Recipe, list[str]]:
             )
     tables = {name: recipe.tables.get(name, Table()) for name in used}
     output = "vector"
+    if recipe.fleet_config:
+        try:
+            config = FleetConfig(Path(recipe.fleet_config), found.problems, found.notices)
+        except RecipeError as error:
+            raise RecipeError(found.problems + error.problems) from None
+        tables, output = config.tables(tables), config.output
     for name, table in tables.items():
         users = {
             user: replace(each, output=each.output or (output if table.has_counters else "vector"))
@@ -96,11 +104,11 @@ def _dim_of(
     name: str, table: Table, users: dict[str, Embedding], default: int, found: Findings
 ) -> int:
     """Return the dim that the table or its first embedding asks for, and hold the others to it."""
-    dim, source = table.dim, ""
+    dim, source, accessor = table.dim, "", table.accessor or DEFAULT_ACCESSOR
     for user, embedding in users.items():
         where = f"model.embeddings.{user}"
         extra, formula = OUTPUTS[str(embedding.output)]
-        rule = f'under {table.accessor or DEFAULT_ACCESSOR} with output "{embedding.output}", {formula}'
+        rule = f'under {accessor} with output "{embedding.output}", {formula}'
         claims = [] if embedding.dim is None else [("dim", embedding.dim, f"dim {embedding.dim}")]
         if (size := embedding.size) is not None and size < extra:
             found.problem(f"{where}.size", f"{size} is too small: {rule}")
@@ -129,7 +137,8 @@ def _check_accessor(
         if embedding.output != "vector":
             found.problem(
                 f"model.embeddings.{user}.output",
-                f'"{embedding.output}" needs embed_w, but {lacks}. Use "vector", or another accessor',
+                f'"{embedding.output}" needs embed_w, but {lacks}. '
+                'Use "vector" or another accessor',
             )
     if kind == "lr" or not table.dim:
         needs = "`lr` learns only embed_w" if kind == "lr" else "dim 0 leaves nothing to learn"

@@ -211,6 +211,10 @@ class Table(Section, frozen=True, kw_only=True):
             "within it. Default: 0, no limit.",
         ),
     ] = None
+    paddle_shard_num: Annotated[
+        Annotated[int, within(ge=1, le=99_999)] | None,
+        about("free", "Paddle's `shard_num`: how many files an export to it has. Default: 1000."),
+    ] = None
 
     @property
     def has_counters(self) -> bool:
@@ -236,6 +240,7 @@ class Table(Section, frozen=True, kw_only=True):
             "dim": DEFAULT_DIM,
             "scale_sparse_gradient_with_batch_size": True,
             "initial_range": 0.01,
+            "paddle_shard_num": 1000,
             **COUNTER_KEYS,
             **({} if task == "binary" else {"nonclk_coeff": 1.0}),
             **given(self),

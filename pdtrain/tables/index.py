@@ -11,9 +11,11 @@ from pdtrain.core.arrays import U64, F32x2
 from pdtrain.core.jit import inline
 from pdtrain.tables import layout
 from pdtrain.tables.layout import NONE, SEGMENT, SEGMENT_BITS, SEGMENT_ROWS, Record
-from pdtrain.tables.pointers import row_of, viewed
+from pdtrain.tables.pointers import first_match, row_of, viewed
 
 WITHIN = layout.SEGMENT - 1
+LINE = 8  # the entries of one cache line. A search starts at the first of them
+HOME = layout.SEGMENT - LINE
 LOW = np.uint64(0xFFFFFFFF)
 HALF = np.uint64(32)
 
@@ -35,7 +37,7 @@ def home_of(ledger: Record, hashed: int) -> int:
     """Return the entry at which the search for a hash starts."""
     segment: int = (hashed >> SEGMENT_BITS) & ledger.mask
     segment &= ledger.mask >> (segment >= ledger.segments)  # its segment has not been split yet
-    return (segment << SEGMENT_BITS) | (hashed & WITHIN)
+    return int((segment << SEGMENT_BITS) | (hashed & HOME))
 
 
 @inline
@@ -44,19 +46,27 @@ def following(at: int) -> int:
 
 
 @inline
+def probe(ledger: Record, index: U64, hashed: int) -> int:
+    """Return the first entry of a search that has this hash or is empty."""
+    at = home_of(ledger, hashed)
+    offset: int = first_match(row_of(index, at), hashed)
+    while offset == LINE:
+        at = following(at + LINE - 1)
+        offset = first_match(row_of(index, at), hashed)
+    return at + offset
+
+
+@inline
 def candidate(ledger: Record, index: U64, hashed: int) -> int:
     """Return the first row with this hash, or NONE. It is nearly always the key's own."""
-    entries, at = row_of(index, 0), home_of(ledger, hashed)
-    while entries[at] and entries[at] >> HALF != np.uint64(hashed):
-        at = following(at)
-    return int(np.int64(entries[at] & LOW)) - 1
+    return int(np.int64(row_of(index, probe(ledger, index, hashed))[0] & LOW)) - 1
 
 
 @inline
 def find(ledger: Record, index: U64, heads: F32x2, key: np.uint64) -> tuple[int, int]:
     """Return the key's row and entry, or NONE and the entry that it would take."""
     hashed = hash_of(ledger, key)
-    entries, at = row_of(index, 0), home_of(ledger, hashed)
+    entries, at = row_of(index, 0), probe(ledger, index, hashed)
     while entries[at]:
         if entries[at] >> HALF == np.uint64(hashed):
             row = int(np.int64(entries[at] & LOW)) - 1
@@ -84,7 +94,7 @@ def enter(ledger: Record, index: U64, at: int, key: np.uint64, row: int) -> None
         count += old[position] != 0
         old[position] = 0
     for position in range(count):
-        at = home_of(ledger, int(np.int64(spare[position] >> HALF)))
+        at = probe(ledger, index, int(np.int64(spare[position] >> HALF)))
         while entries[at]:
             at = following(at)
         entries[at] = spare[position]
@@ -96,7 +106,7 @@ def remove(index: U64, hole: int) -> None:
     """Empty an entry, and move back the later ones whose search would have ended at it."""
     entries, at = row_of(index, 0), following(hole)
     while entries[at]:
-        displaced = (at - np.int64(entries[at] >> HALF)) & WITHIN
+        displaced = (at - (np.int64(entries[at] >> HALF) & HOME)) & WITHIN
         if displaced >= (at - hole) & WITHIN:
             entries[hole] = entries[at]
             hole = at

@@ -122,7 +122,7 @@ def pull(
         prefetch(row_of(heads, max(0, places[min(i + AHEAD, n - 1)])))
         if dim:
             prefetch_vector(heads, vectors, max(0, places[min(i + AHEAD // 2, n - 1)]))
-        key, row, out = keys[i], np.int64(places[i]), row_of(rows_out, i)
+        key, row, out = keys[i], int(np.int64(places[i])), row_of(rows_out, i)
         if row != NONE and viewed(row_of(heads, row), np.uint64)[0] != key:
             row = places[i] = find(ledger, index, heads, key)[0]
         show, click, vector = 0.0, 0.0, NONE
@@ -172,7 +172,7 @@ def gather(
             prefetch(row_of(index, home_of(ledger, hash_of(ledger, keys[later]))))
         else:
             prefetch(row_of(heads, places[later]))
-        key, row = keys[i], np.int64(places[i])
+        key, row = keys[i], int(np.int64(places[i]))
         if not (
             0 <= row < ledger.used_heads
             and viewed(row_of(heads, row), np.uint64)[0] == key

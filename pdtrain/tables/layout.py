@@ -73,8 +73,8 @@ LEDGER = _record(
     uint64="seed salt",
     float64="nonclk_coeff click_coeff threshold",
 )
-Parts = Annotated[NDArray[np.void], Spec(PART)]  # type: ignore[arg-type]
-Ledger = Annotated[NDArray[np.void], Spec(LEDGER)]  # type: ignore[arg-type]
+Parts = Annotated[NDArray[np.void], Spec(PART)]
+Ledger = Annotated[NDArray[np.void], Spec(LEDGER)]
 Record = Any  # one element of those, as a kernel sees it
 
 

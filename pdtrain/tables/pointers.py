@@ -59,3 +59,26 @@ def prefetch(typing: Any, pointer: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(pointer), generate
+
+
+@_intrinsic
+def first_match(typing: Any, pointer: Any, high: Any) -> Any:
+    """Return the first of eight 64-bit words that is 0 or has `high` as its upper half, else 8.
+
+    It takes a few SIMD instructions and no branch.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = ir.IntType(64)
+        line = ir.VectorType(word, 8)
+        words = builder.load(builder.bitcast(args[0], line.as_pointer()), align=8)
+        one = builder.insert_element(line(ir.Undefined), args[1], word(0))
+        wanted = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), 8)([0] * 8))
+        matches = builder.or_(
+            builder.icmp_unsigned("==", builder.lshr(words, line([32] * 8)), wanted),
+            builder.icmp_unsigned("==", words, line([0] * 8)),
+        )
+        bits = builder.zext(builder.bitcast(matches, ir.IntType(8)), word)
+        return builder.cttz(builder.or_(bits, word(256)), ir.IntType(1)(1))
+
+    return types.intp(pointer, types.int64), generate

@@ -101,7 +101,7 @@ class Table:
                 self._sums,
                 merged,
                 step,
-                rate,
+                np.float32(rate),
             )
             self._enforce_limit(merged)
 
