@@ -1,14 +1,16 @@
 """The [model] section against the data and the embeddings."""
 
 import math
+import multiprocessing
 import os
 from collections.abc import Iterator
+from multiprocessing.connection import Connection
 
 import numpy as np
 from msgspec.structs import replace
 
 from pdtrain.core.batch import Batch
-from pdtrain.core.errors import Problem, RecipeError, recipe_error
+from pdtrain.core.errors import InputError, PdtrainError, Problem, RecipeError, recipe_error
 from pdtrain.models.graph import in_order
 from pdtrain.models.network import Network, Pulled
 from pdtrain.models.sparse import EXTRA_COLUMNS, sources_of
@@ -19,6 +21,7 @@ from pdtrain.telemetry.timers import Timers
 
 MAX_DENSE_PARAMETERS = 1 << 28  # every trainer pulls all of them in every step
 MAX_CLASS_DIM = 64
+TRY_SECONDS = 300
 
 _WITH_HIDDEN_LAYERS = ("dnn", "wide_deep", "deepfm", "dcn_v2", "dlrm")
 # A key that would silently do nothing for the other kinds.
@@ -52,6 +55,40 @@ def try_model(recipe: Recipe, batch: Batch) -> None:
     """Run one batch through a user's module, so that its mistakes show before the job starts."""
     if recipe.model.kind != "torch":
         return
+    if recipe.cluster.launcher != "local":  # this host need not have the trainers' GPU
+        recipe = replace(recipe, model=replace(recipe.model, device="cpu"))
+    # In a child, because a process that has used CUDA or autograd cannot fork working nodes.
+    context = multiprocessing.get_context("fork")
+    reader, writer = context.Pipe(duplex=False)
+    child = context.Process(target=_report_on_batch, args=(recipe, batch, writer), daemon=True)
+    child.start()
+    writer.close()
+    title = f"{recipe.model.module} in {recipe.model.file}"
+    try:
+        if not reader.poll(TRY_SECONDS):
+            raise InputError(f"{title} did not finish one batch in {TRY_SECONDS} s")
+        if message := reader.recv_bytes():
+            raise InputError(message.decode())
+    except EOFError:
+        child.join(TRY_SECONDS)
+        raise InputError(f"{title} ended its process with status {child.exitcode}") from None
+    finally:
+        child.kill()
+        child.join()
+        reader.close()
+
+
+def _report_on_batch(recipe: Recipe, batch: Batch, report: Connection) -> None:
+    """Send the error's message, or an empty one."""
+    try:
+        _run_batch(recipe, batch)
+    except PdtrainError as error:
+        report.send_bytes(str(error).encode(errors="replace"))
+    else:
+        report.send_bytes(b"")
+
+
+def _run_batch(recipe: Recipe, batch: Batch) -> None:
     network = Network(recipe, Timers(enabled=False))
     lookup = network.lookup(batch, 1)
     random = np.random.default_rng(0)

@@ -6,17 +6,18 @@ import numpy as np
 
 from pdtrain.core.arrays import I64, U32, U64, F32In, F32x2, I32In, I64In, U64In
 from pdtrain.core.batch import Batch
-from pdtrain.core.buckets import BUCKET_BITS, BUCKET_SHIFT, SPREAD
+from pdtrain.core.buckets import BUCKET_SHIFT, BUCKETS, SPREAD
 from pdtrain.core.jit import inline, kernel
 from pdtrain.recipe.schema import Recipe
 
 _NO_CLICKS = np.empty(0, np.float32)
+_ONE = np.uint64(1)
 _CLICK = 1 << 32  # a key's tally is shows + clicks × this
 
 
 @dataclass(slots=True)
 class TableKeys:
-    keys: U64  # distinct, grouped by the pserver that owns them
+    keys: U64  # distinct, by bucket, and so grouped by the pserver that owns them
     splits: list[int]  # pserver p owns keys[splits[p] : splits[p + 1]]
     counts: F32x2  # show and click
 
@@ -50,21 +51,21 @@ class KeyFinder:
         self._reserve(0)
 
     def _reserve(self, keys: int) -> None:
-        self._seen = np.empty(keys + 2, np.uint64)
-        self._tallies = np.empty(keys + 2, np.int64)
-        self._cells = np.empty(4 << keys.bit_length(), np.uint32)
+        self._firsts = np.empty(keys, np.uint32)
+        self._tallies = np.empty(keys, np.int64)
+        self._places = np.empty(2 << keys.bit_length(), np.uint32)
 
     def lookup(self, batch: Batch, pservers: int) -> Lookup:
         size = len(batch.keys)
-        if size + 2 > len(self._seen):
+        if size > len(self._firsts):
             self._reserve(size + size // 8)
         clicks = batch.labels if self._has_clicks else _NO_CLICKS
         found = Lookup([], [])
         for slots in self._slots:
-            index, splits = np.empty(size, np.uint32), np.zeros(pservers + 1, np.int64)
+            index, splits = np.empty(size, np.uint32), np.empty(pservers + 1, np.int64)
             keys, counts = _dedupe(
                 batch.keys, batch.offsets, len(batch), self._slot_count, slots, clicks,
-                self._cells, self._seen, self._tallies, index, splits,
+                self._places, self._firsts, self._tallies, index, splits,
             )  # fmt: skip
             found.tables.append(TableKeys(keys, splits.tolist(), counts))
             found.indexes.append(index)
@@ -80,8 +81,8 @@ def key_range(offsets: I32In, first_cell: int, cells: int) -> tuple[int, int]:
 
 
 @inline
-def _owner(key: np.uint64, pservers: int) -> np.uint64:
-    return (((key * SPREAD) >> BUCKET_SHIFT) * np.uint64(pservers)) >> np.uint64(BUCKET_BITS)
+def _bucket(key: np.uint64) -> np.uint64:
+    return (key * SPREAD) >> BUCKET_SHIFT
 
 
 @kernel
@@ -92,8 +93,8 @@ def _dedupe(
     slot_count: int,
     slots: I64In,
     clicks: F32In,
-    cells: U32,
-    seen: U64,
+    places: U32,
+    firsts: U32,
     tallies: I64,
     index: U32,
     splits: I64,
@@ -101,47 +102,49 @@ def _dedupe(
     # With all slots in one table, a row's keys are one run.
     runs, run = (1, slot_count) if 0 < len(slots) == slot_count else (len(slots), 1)
     bits = 1
-    while 1 << bits < 3 * len(keys):
+    while 1 << bits < 2 * len(keys):
         bits += 1
     shift, mask = np.uint64(64 - bits), np.uint64((1 << bits) - 1)
-    cells[: 1 << bits] = 0
-    tallies[: len(keys) + 2] = 0
-    # An empty cell holds 0, and seen[0] is the key being sought, so one comparison ends the probe
-    # for old and new keys alike. Whether a key is new is a coin toss: nothing branches on it.
-    free = np.uint32(1)
+
+    # `places` is a hash map to where a key first occurs. An empty place reads as the key's own
+    # position, so old and new keys end the probe alike: a branch on that would be a coin toss.
+    places[: 1 << bits] = 0xFFFFFFFF
+    tallies[: len(keys)] = 0
+    count = np.uint64(0)
     for row in range(rows):
         tally = 1 + _CLICK if len(clicks) and clicks[row] > 0.5 else 1
         for each in range(runs):
             start, stop = key_range(offsets, row * slot_count + slots[each], run)
             for at in range(np.uint64(start), np.uint64(stop)):
-                key = seen[0] = keys[at]
-                cell = ((key ^ (key >> np.uint64(32))) * SPREAD) >> shift
-                while seen[cells[cell]] != key:
-                    cell = (cell + np.uint64(1)) & mask
-                is_new = np.uint32(cells[cell] == 0)
-                number = np.uint32(cells[cell] + free * is_new)
-                cells[cell], seen[free], index[at] = number, key, number
-                tallies[number] += tally
-                free = np.uint32(free + is_new)
+                key = keys[at]
+                place = ((key ^ (key >> np.uint64(32))) * SPREAD) >> shift
+                while keys[min(places[place], np.uint32(at))] != key:
+                    place = (place + _ONE) & mask
+                places[place] = index[at] = min(places[place], np.uint32(at))
+            for at in range(np.uint64(start), np.uint64(stop)):
+                tallies[index[at]] += tally
+                firsts[count] = at
+                count += np.uint64(index[at] == at)
 
-    pservers = len(splits) - 1
-    for old in range(np.uint32(1), free):
-        splits[_owner(seen[old], pservers) + np.uint64(1)] += 1
-    cursors = np.empty(pservers, np.uint32)
-    for pserver in range(pservers):
-        cursors[pserver] = splits[pserver]
-        splits[pserver + 1] += splits[pserver]
-    distinct = np.empty(splits[pservers], np.uint64)
-    counts = np.empty((splits[pservers], 2), np.float32)
-    for old in range(np.uint32(1), free):
-        owner = _owner(seen[old], pservers)
-        new = cells[old] = cursors[owner]
-        cursors[owner] = new + 1
-        distinct[new] = seen[old]
-        counts[new, 0], counts[new, 1] = tallies[old] & (_CLICK - 1), tallies[old] >> 32
+    # A counting sort by bucket. From here on, `places` maps a first position to its rank.
+    cursors = np.zeros(BUCKETS + 1, np.uint32)
+    for number in range(count):
+        cursors[_bucket(keys[firsts[number]]) + _ONE] += 1
+    for bucket in range(BUCKETS):
+        cursors[bucket + 1] += cursors[bucket]
+    for pserver in range(len(splits)):
+        splits[pserver] = cursors[-(-pserver * BUCKETS // (len(splits) - 1))]
+    distinct = np.empty(splits[-1], np.uint64)
+    counts = np.empty((splits[-1], 2), np.float32)
+    for number in range(count):
+        first = firsts[number]
+        key, tally = keys[first], tallies[first]
+        rank = places[first] = cursors[_bucket(key)]
+        cursors[_bucket(key)] = rank + 1
+        distinct[rank], counts[rank, 0], counts[rank, 1] = key, tally & (_CLICK - 1), tally >> 32
     for row in range(rows):
         for each in range(runs):
             start, stop = key_range(offsets, row * slot_count + slots[each], run)
             for at in range(np.uint64(start), np.uint64(stop)):
-                index[at] = cells[index[at]]
+                index[at] = places[index[at]]
     return distinct, counts

@@ -41,7 +41,7 @@ def loss_and_gradient(
                     loss, error = math.log(norm) + top - logits[row, each], error - 1
                 gradient[row, each] = 0 if abs(error) < _SMALLEST_ERROR else error * weight
         total += loss * weight
-        total_weight += weight
+        total_weight += float(weight)
     return total, total_weight
 
 

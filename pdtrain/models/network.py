@@ -163,7 +163,7 @@ class Network:
             trained = result.dense[: self.layout.trained_blocks * BLOCK]
             squares = np.square(trained, dtype=np.float64).sum()
             for gradients in result.rows:
-                # Sorted, because the order of the keys changes with the number of pservers.
+                # Sorted, so that the order of the keys cannot matter.
                 squares += np.sort(np.square(gradients, dtype=np.float64).sum(axis=1)).sum()
             norm = math.sqrt(squares) / examples
             if train.clip_norm < norm < math.inf:

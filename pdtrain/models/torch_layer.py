@@ -31,9 +31,10 @@ class TorchLayer(Layer):
     def __init__(self, recipe: Recipe, outputs: int) -> None:
         model, embeddings = recipe.model, Embeddings(recipe, with_dense=False)
         super().__init__("module", [embeddings, DenseInputs(recipe)], outputs)
-        if model.device == "cuda" and not torch.cuda.is_available():
-            raise recipe_error("model.device", 'PyTorch finds no CUDA device here. Use "cpu"')
-        torch.set_num_threads(_blas_threads())
+        # Until the first batch, no thread starts and no device is touched: the process may yet
+        # fork, or be a pserver's, which needs only the layout.
+        torch.set_num_threads(1)
+        self._threads, self._has_started = recipe.cluster.blas_threads, False
         self._device = torch.device(model.device)
         self._title = f"{model.module} in {model.file}"
         self._widths: dict[str, int] = {}
@@ -49,11 +50,9 @@ class TorchLayer(Layer):
                 dense=recipe.data.dense_width,
                 outputs=outputs,
                 **copy.deepcopy(model.args),
-            ).to(self._device)
+            )
             self._initial = {name: each.detach().clone() for name, each in self._state()}
-        self._trained = {
-            name: each for name, each in self._module.named_parameters() if each.requires_grad
-        }
+        self._trained = [name for name, each in self._state() if each.requires_grad]
         self.parameters = [
             Parameter(name, tuple(each.shape) or (1,), self._kind(name, each))
             for name, each in self._initial.items()
@@ -75,6 +74,8 @@ class TorchLayer(Layer):
 
     def forward(self, run: Pass) -> F32x2:
         rows, training = len(run.batch), run.seed is not None
+        if not self._has_started:
+            self._start()
         with torch.no_grad():
             for name, tensor in self._state():
                 # A counter, such as BatchNorm's, would tell of this trainer's past: reset it.
@@ -83,15 +84,18 @@ class TorchLayer(Layer):
                 tensor.copy_(value.view(tensor.shape))
         self._pooled, dense = (torch.tensor(x.output, device=self._device) for x in self.inputs)
         self._pooled.requires_grad_(training)
-        parts = self._pooled.split(list(self._widths.values()), 1) if self._widths else ()
+        parts = torch.split(self._pooled, list(self._widths.values()), 1) if self._widths else ()
         seed = int(np.random.SeedSequence(run.seed or 0).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self._device.type == "cuda":
             torch.cuda.manual_seed(seed)
+        self._module.train(training)
+        if rows == 1:  # a task can end on one row, which torch's batch normalisation refuses
+            for part in self._module.modules():
+                if isinstance(part, nn.modules.batchnorm._BatchNorm):
+                    part.eval()
         with self._users_code("failed in forward"), torch.set_grad_enabled(training):
-            logits = self._module.train(training)(
-                dict(zip(self._widths, parts, strict=True)), dense
-            )
+            logits = self._module(dict(zip(self._widths, parts, strict=True)), dense)
         shapes = [(rows, self.width), (rows,)] if self.width == 1 else [(rows, self.width)]
         if not isinstance(logits, Tensor) or logits.shape not in shapes:
             got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
@@ -104,12 +108,14 @@ class TorchLayer(Layer):
 
     def backward(self, run: Pass, gradient: F32x2) -> None:
         given = torch.tensor(gradient).to(self._logits).view(self._logits.shape)
+        state = dict(self._state())
+        leaves = [self._pooled, *(state[name] for name in self._trained)]
         with self._users_code("failed in backward"):
             of_pooled, *of_parameters = torch.autograd.grad(
-                self._logits, [self._pooled, *self._trained.values()], given, materialize_grads=True
+                self._logits, leaves, given, materialize_grads=True
             )
         gradients = dict(zip(self._trained, of_parameters, strict=True))
-        for name, tensor in self._state():
+        for name, tensor in state.items():
             if name in gradients:
                 _copy_out(gradients[name], run.tensor_gradients[name])
             elif name in run.tensors:
@@ -117,6 +123,13 @@ class TorchLayer(Layer):
                 push -= run.tensors[name]
                 push *= len(gradient)
         self.inputs[0].receive(_copy_out(of_pooled, self._input_gradient.rows(len(gradient))))
+
+    def _start(self) -> None:
+        if self._device.type == "cuda" and not torch.cuda.is_available():
+            raise recipe_error("model.device", 'PyTorch finds no CUDA device here. Use "cpu"')
+        torch.set_num_threads(self._threads)
+        self._module.to(self._device)
+        self._has_started = True
 
     def _state(self) -> list[tuple[str, Tensor]]:
         """Looked up each time, because a module may assign a new tensor to a buffer."""
@@ -146,7 +159,7 @@ class TorchLayer(Layer):
 
 
 class _PartTimer:
-    """Times a submodule: backward, from its output's gradient to that of its first input."""
+    """Times a submodule's forward pass, and the autograd nodes that it made."""
 
     def __init__(self, name: str, part: nn.Module, timers: Timers, device: torch.device) -> None:
         self._forward, self._backward = (
@@ -203,12 +216,6 @@ def _copy_out(tensor: Tensor, target: F32) -> F32:
     """The one way out of a device. The copy blocks until it, and any cast, has completed."""
     torch.from_numpy(target).copy_(tensor.detach().reshape(target.shape), non_blocking=False)
     return target
-
-
-def _blas_threads() -> int:
-    """Torch's results depend on its thread count, so it follows the node's and not the host's."""
-    threads = os.environ.get("OPENBLAS_NUM_THREADS", "1")
-    return max(1, int(threads)) if threads.isdigit() else 1
 
 
 def _load_class(path: Path, name: str) -> Any:

@@ -20,8 +20,8 @@ _GROUPED_ROW = np.dtype([("group", "<u8"), ("score", "<f4"), ("weight", "<f4"), 
 class _Scores:
     """The weighted predictions for one label.
 
-    Up to 2 × QUANTILES distinct ones are exact. Beyond that, neighbours are joined into runs of equal
-    weight, so the error is a share of the ranks, however narrow the range of the predictions.
+    Up to 2 × QUANTILES distinct ones are exact. Beyond that, neighbours are joined into runs of
+    equal weight, so the error is a share of the ranks, however narrow the predictions' range.
     """
 
     def __init__(self) -> None:

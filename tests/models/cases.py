@@ -1,8 +1,10 @@
 """Resolved recipes, random batches and parameters for the tests of the models."""
 
 import numpy as np
+import pytest
 
 from pdtrain.core.batch import Batch
+from pdtrain.models.lookup import Lookup, TableKeys
 from pdtrain.models.network import Network, Pulled
 from pdtrain.recipe.load import from_tree
 from pdtrain.telemetry.timers import Timers
@@ -97,3 +99,47 @@ def prepare(recipe, batch, pservers=2):
     network = Network(recipe, Timers())
     lookup = network.lookup(batch, pservers)
     return network, lookup, pull(recipe, network, lookup)
+
+
+def variants():
+    """Every built-in model in the settings that take another path through its layers."""
+    cases = {}
+    for kind in BUILT_IN:
+        several = several_embeddings(kind)
+        cases[kind] = (make_recipe(kind), False)
+        cases[f"{kind}-ragged"] = (make_recipe(kind, embeddings=several), True)
+        cases[f"{kind}-multiclass"] = (make_recipe(kind, task="multiclass"), True)
+        cases[f"{kind}-no-dense"] = (make_recipe(kind, dense=0, task="regression"), False)
+    for kind in ("lr", "deepfm", "dcn_v2"):
+        cases[f"{kind}-dense-only"] = (make_recipe(kind, slots=[]), False)
+    for kind in ("dnn", "dlrm"):
+        cases[f"{kind}-batch-norm"] = (make_recipe(kind, batch_norm=True), True)
+    cases["lr-dim-0"] = (make_recipe("lr", embeddings={"w": embedding(SLOTS, 0, "w")}), True)
+    cases["fm-one-slot"] = (make_recipe("fm", slots=["a"]), True)
+    cases["dnn-no-hidden"] = (make_recipe("dnn", hidden=[]), False)
+    cases["dcn_v2-low-rank"] = (
+        make_recipe("dcn_v2", cross_rank=2, cross_structure="stacked"),
+        True,
+    )
+    return [pytest.param(*case, id=name) for name, case in cases.items()]
+
+
+def shuffled(lookup, pulled, seed=0):
+    """The same lookup and rows, with the distinct keys in another order."""
+    random, tables, indexes, rows, counts = np.random.default_rng(seed), [], [], [], []
+    for number, found in enumerate(lookup.tables):
+        order = random.permutation(len(found.keys))
+        tables.append(TableKeys(found.keys[order], [0, len(order)], found.counts[order]))
+        indexes.append(
+            np.argsort(order).take(lookup.indexes[number], mode="clip").astype(np.uint32)
+        )
+        rows.append(pulled.rows[number][order])
+        counts.append(pulled.counts[number][order])
+    return Lookup(tables, indexes), Pulled(rows, counts, pulled.dense)
+
+
+def bits(gradients, lookup):
+    """All of a result, with the rows by key."""
+    pairs = zip(gradients.rows, lookup.tables, strict=True)
+    rows = [each[np.argsort(found.keys)].tobytes() for each, found in pairs]
+    return gradients.loss, gradients.weight, gradients.finite, gradients.dense.tobytes(), rows

@@ -1,0 +1,190 @@
+"""A built-in model as an ONNX graph, from looked-up rows and dense inputs to predictions."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pdtrain import __version__
+from pdtrain.core.arrays import F32
+from pdtrain.core.errors import InputError, import_extra
+from pdtrain.models import layers, sparse
+from pdtrain.models.graph import Layer
+from pdtrain.models.network import Network
+from pdtrain.recipe.schema import Recipe
+from pdtrain.telemetry.timers import Timers
+
+OPSET, IR_VERSION = 17, 8
+OUTPUT = "prediction"
+
+
+class _Builder:
+    """Collects nodes. An input is declared when a layer first reads it."""
+
+    def __init__(self, tensors: dict[str, F32]) -> None:
+        self.onnx = import_extra("onnx", "onnx", "--format onnx")
+        self.tensors = tensors
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.inputs: dict[str, Any] = {}
+
+    def node(self, operator: str, *inputs: object, name: str = "", **attributes: object) -> str:
+        """Add a node. An input that is not a value's name becomes a constant."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        name = name or f"{operator}_{len(self.nodes)}"
+        self.nodes.append(self.onnx.helper.make_node(operator, names, [name], **attributes))
+        return name
+
+    def _constant(self, value: object) -> str:
+        array, name = np.asarray(value), f"constant_{len(self.constants)}"
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        self.constants.append(self.onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def declare(self, name: str, shape: Sequence[int | str]) -> Any:
+        return self.onnx.helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, shape)
+
+    def input(self, name: str, *shape: int | str) -> str:
+        self.inputs.setdefault(name, self.declare(name, ["examples", *shape]))
+        return name
+
+    def per_key(self, source: sparse.Source, what: str, *width: int) -> str:
+        return self.input(f"{source.name}.{what}", len(source.slots), f"{source.name}.keys", *width)
+
+    def columns(self, value: str, start: int, stop: int) -> str:
+        return self.node("Slice", value, [start], [stop], [-1])
+
+    def rows(self, source: sparse.Source, start: int, stop: int) -> str:
+        return self.columns(self.per_key(source, "rows", 1 + source.dim), start, stop)
+
+    def scaled(self, source: sparse.Source, value: str) -> str:
+        return self.node("Mul", value, self.node("Unsqueeze", self.per_key(source, "scales"), [3]))
+
+    def total(self, value: str, *axes: int) -> str:
+        return self.node("ReduceSum", value, axes, keepdims=0)
+
+
+def to_onnx(recipe: Recipe, dense: F32) -> tuple[bytes, dict[str, list[int | str]]]:
+    """Return the serialised model, and the shape of each of its inputs."""
+    if recipe.model.kind == "torch":
+        raise InputError(
+            'model.kind = "torch" does not export to ONNX: the network is your own code. Use '
+            "--format parquet, whose dense tensors have the names of your module's own"
+        )
+    network = Network(recipe, Timers(enabled=False))
+    build = _Builder(network.layout.views(dense))
+    values: dict[Layer, str] = {}
+    for layer in network.layers:
+        values[layer] = _emit(layer, build, *(values[each] for each in layer.inputs))
+    logits = build.node("Sum", *(values[term] for term in network.terms))
+    if recipe.model.task == "binary":
+        corrected = build.node("Add", logits, math.log(recipe.data.negative_rate))
+        build.node("Sigmoid", corrected, name=OUTPUT)
+    else:
+        build.node(
+            "Softmax" if recipe.model.task == "multiclass" else "Identity", logits, name=OUTPUT
+        )
+
+    helper = build.onnx.helper
+    output = build.declare(OUTPUT, ["examples", network.terms[0].width])
+    inputs = list(build.inputs.values())
+    model = helper.make_model(
+        helper.make_graph(build.nodes, recipe.model.kind, inputs, [output], build.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="pdtrain",
+        producer_version=__version__,
+    )
+    shapes = {
+        each.name: [size.dim_param or size.dim_value for size in each.type.tensor_type.shape.dim]
+        for each in inputs
+    }
+    return model.SerializeToString(), shapes
+
+
+@functools.singledispatch
+def _emit(layer: Layer, build: _Builder, *inputs: str) -> str:
+    raise InputError(f"the layer {layer.name} ({type(layer).__name__}) does not export to ONNX")
+
+
+@_emit.register
+def _dense_inputs(layer: sparse.DenseInputs, build: _Builder) -> str:
+    return build.input("dense", layer.width) if layer.width else ""
+
+
+@_emit.register
+def _embeddings(layer: sparse.Embeddings, build: _Builder) -> str:
+    parts, places = [], []
+    for source, columns in zip(layer.sources, layer.columns, strict=True):
+        output = build.rows(source, int(source.output == "vector"), 1 + source.dim)
+        if source.output == "cvm":
+            logs = build.node("Log", build.node("Add", build.per_key(source, "counts", 2), 1.0))
+            show = build.columns(logs, 0, 1)
+            rate = build.node("Sub", build.columns(logs, 1, 2), show)
+            output = build.node("Concat", show, rate, output, axis=3)
+        parts.append(build.node("Flatten", build.total(build.scaled(source, output), 2)))
+        places += [start + column for start in columns for column in range(source.width)]
+    if layer.width > layer.trained:
+        parts.append(build.input("dense", layer.width - layer.trained))
+        places += range(layer.trained, layer.width)
+    joined = build.node("Concat", *parts, axis=1)
+    if places == sorted(places):
+        return joined
+    return build.node("Gather", joined, np.argsort(places), axis=1)
+
+
+@_emit.register
+def _first_order(layer: sparse.FirstOrder, build: _Builder) -> str:
+    scaled = [build.scaled(source, build.rows(source, 0, 1)) for source in layer.sources]
+    return build.node("Sum", *(build.total(each, 1, 2) for each in scaled))
+
+
+@_emit.register
+def _second_order(layer: sparse.SecondOrder, build: _Builder) -> str:
+    scaled = [build.scaled(each, build.rows(each, 1, 1 + each.dim)) for each in layer.sources]
+    sums = build.node("Sum", *(build.total(each, 1, 2) for each in scaled))
+    squares = build.node("Sum", *(build.total(build.node("Mul", x, x), 1, 2) for x in scaled))
+    pairs = build.node("Mul", build.node("Sub", build.node("Mul", sums, sums), squares), 0.5)
+    return build.node("ReduceSum", pairs, [1]) if layer.summed else pairs
+
+
+@_emit.register
+def _linear(layer: layers.Linear, build: _Builder, x: str) -> str:
+    bias = build.tensors[layer.bias]
+    if not layer.inputs[0].width:
+        return build.node("Identity", bias[None])
+    output = build.node("Gemm", x, build.tensors[layer.weight], bias)
+    return build.node("Relu", output) if layer.relu else output
+
+
+@_emit.register
+def _batch_norm(layer: layers.BatchNormRelu, build: _Builder, x: str) -> str:
+    scale, shift, mean, variance = (build.tensors[each.name] for each in layer.parameters)
+    statistics = (scale, shift, mean, np.maximum(variance, 0))
+    return build.node(
+        "Relu", build.node("BatchNormalization", x, *statistics, epsilon=layer.EPSILON)
+    )
+
+
+@_emit.register
+def _dropout(layer: layers.Dropout, build: _Builder, x: str) -> str:
+    return x
+
+
+@_emit.register
+def _concat(layer: layers.Concat, build: _Builder, *inputs: str) -> str:
+    return build.node("Concat", *inputs, axis=1)
+
+
+@_emit.register
+def _cross(layer: layers.Cross, build: _Builder, first: str, mixed: str, last: str) -> str:
+    return build.node("Add", build.node("Mul", first, mixed), last)
+
+
+@_emit.register
+def _pairwise_dots(layer: layers.PairwiseDots, build: _Builder, x: str) -> str:
+    vectors = build.node("Reshape", x, [-1, layer.vectors, layer.dim])
+    square = build.node("MatMul", vectors, build.node("Transpose", vectors, perm=[0, 2, 1]))
+    return build.node("Gather", build.node("Flatten", square), layer.pairs, axis=1)

@@ -1,0 +1,136 @@
+"""The built-in models written again in PyTorch, from their definitions, key by key."""
+
+import itertools
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+
+def keys_of(recipe, batch, row, slot, embedding):
+    """Return (key, scale) for each key of one row and slot."""
+    cell = row * len(recipe.data.slots) + recipe.data.slots.index(slot)
+    start, stop = batch.offsets[cell : cell + 2] if len(batch.offsets) else (cell, cell + 1)
+    share = 1 / max(stop - start, 1) if embedding.pooling == "mean" else 1
+    values = batch.values if len(batch.values) else np.ones(len(batch.keys))
+    return [(int(batch.keys[at]), float(values[at] * share)) for at in range(start, stop)]
+
+
+class Reference:
+    def __init__(self, recipe, layout, lookup, pulled):
+        def leaf(array):
+            return torch.tensor(array, dtype=torch.float64, requires_grad=True)
+
+        self.recipe, self.model = recipe, recipe.model
+        self.tensors = {name: leaf(each) for name, each in layout.views(pulled.dense).items()}
+        self.rows = dict(zip(recipe.tables, map(leaf, pulled.rows), strict=True))
+        self.counts = dict(zip(recipe.tables, pulled.counts, strict=True))
+        self.index = {
+            name: {int(key): at for at, key in enumerate(found.keys)}
+            for name, found in zip(recipe.tables, lookup.tables, strict=True)
+        }
+        self.running = {}
+
+    def loss(self, batch):
+        logits, labels = self.logits(batch, True), torch.tensor(batch.labels).double()
+        if self.model.task == "multiclass":
+            losses = functional.cross_entropy(logits, labels.long(), reduction="none")
+        elif self.model.task == "regression":
+            losses = (logits[:, 0] - labels) ** 2
+        else:
+            losses = functional.binary_cross_entropy_with_logits(
+                logits[:, 0], labels, reduction="none"
+            )
+        return (losses * torch.tensor(batch.weights) if len(batch.weights) else losses).sum()
+
+    def predict(self, batch):
+        logits = self.logits(batch, False).detach()
+        by_task = {
+            "binary": logits.sigmoid(),
+            "multiclass": logits.softmax(1),
+            "regression": logits,
+        }
+        return by_task[self.model.task].numpy()
+
+    def logits(self, batch, training):
+        self.training = training
+        kind, dense = self.model.kind, torch.tensor(batch.dense).double()
+        fields, first_order, pairs = zip(
+            *(self.example(batch, row) for row in range(len(batch))), strict=True
+        )
+        fields = [torch.stack(column) for column in zip(*fields, strict=True)]
+        x, is_multiclass = torch.cat([*fields, dense], 1), self.model.task == "multiclass"
+        if kind == "dcn_v2":
+            return self.dcn_v2(x)
+        if kind == "dlrm":
+            return self.dlrm(fields, dense)
+        total = self.deep(x) if kind in ("dnn", "wide_deep", "deepfm") else 0
+        if kind != "dnn" and is_multiclass:
+            total = total + self.linear("wide", x)
+        elif kind != "dnn":
+            total = total + self.linear("wide", dense) + torch.stack(first_order)[:, None]
+        if kind in ("fm", "deepfm") and fields:
+            pairs = torch.stack(pairs)
+            total = total + (
+                self.linear("pairs_head", pairs) if is_multiclass else pairs.sum(1)[:, None]
+            )
+        return total
+
+    def example(self, batch, row):
+        fields, first_order, vectors = [], torch.zeros(()).double(), []
+        embeddings = self.model.embeddings.values()
+        for slot, embedding in itertools.product(self.recipe.data.slots, embeddings):
+            if slot not in embedding.slots:
+                continue
+            pooled = torch.zeros(3 + embedding.dim).double()
+            for key, scale in keys_of(self.recipe, batch, row, slot, embedding):
+                at = self.index[embedding.table][key]
+                weights = self.rows[embedding.table][at]
+                show, click = np.log(self.counts[embedding.table][at] + 1)
+                pooled = pooled + scale * torch.cat([torch.tensor([show, click - show]), weights])
+                first_order = first_order + scale * weights[0]
+                vectors += [scale * weights[1:]] if embedding.dim else []
+            fields.append(pooled[{"cvm": 0, "with_w": 2, "vector": 3}[embedding.output] :])
+        pairs = torch.zeros(max((each.dim for each in embeddings), default=0)).double()
+        if self.model.kind in ("fm", "deepfm"):
+            pairs = sum((a * b for a, b in itertools.combinations(vectors, 2)), pairs)
+        return fields, first_order, pairs
+
+    def linear(self, name, x):
+        product = x @ self.tensors[f"{name}.weight"] if x.shape[1] else x.sum(1, keepdim=True)
+        return product + self.tensors[f"{name}.bias"]
+
+    def hidden(self, x, layers, prefix=""):
+        for number in range(layers):
+            x = self.linear(f"{prefix}fc{number}", x)
+            if self.model.batch_norm:
+                name = f"{prefix}norm{number}"
+                running = {
+                    f"{name}.{each}": self.tensors[f"{name}.{each}"].detach().clone()
+                    for each in ("mean", "variance")
+                }
+                affine = self.tensors[f"{name}.scale"], self.tensors[f"{name}.shift"]
+                x = functional.batch_norm(x, *running.values(), *affine, self.training)
+                self.running |= running
+            x = x.relu()
+        return x
+
+    def deep(self, x):
+        layers = len(self.model.hidden)
+        return self.linear(f"fc{layers}", self.hidden(x, layers))
+
+    def dcn_v2(self, first):
+        x = first
+        for number in range(self.model.cross_layers):
+            narrow = self.linear(f"cross{number}_down", x) if self.model.cross_rank else x
+            x = first * self.linear(f"cross{number}_fc", narrow) + x
+        if self.model.cross_structure == "stacked":
+            return self.deep(x)
+        return self.linear("cross_head", x) + self.deep(first)
+
+    def dlrm(self, fields, dense):
+        own, layers = [], len(self.model.bottom)
+        if dense.shape[1]:
+            own = [self.linear(f"bottom_fc{layers}", self.hidden(dense, layers, "bottom_")).relu()]
+        dots = [(a * b).sum(1, keepdim=True) for a, b in itertools.combinations(fields + own, 2)]
+        return self.deep(torch.cat(own + dots, 1))

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from pdtrain.core.errors import InputError
+from pdtrain.models.onnx import to_onnx
+from tests.models.cases import counts_of, make_batch, make_recipe, prepare, row_of, variants
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def inputs_of(recipe, batch):
+    offsets = batch.offsets if len(batch.offsets) else np.arange(len(batch.keys) + 1)
+    values = batch.values if len(batch.values) else np.ones(len(batch.keys))
+    inputs, slots = {"dense": batch.dense}, recipe.data.slots
+    for name, embedding in recipe.model.embeddings.items():
+        shape, table = (
+            (len(batch), len(embedding.slots), 3),
+            list(recipe.tables).index(embedding.table),
+        )
+        rows, counts, scales = (
+            np.zeros((*shape, 1 + embedding.dim)),
+            np.zeros((*shape, 2)),
+            np.zeros(shape),
+        )
+        for row, field in np.ndindex(shape[:2]):
+            cell = row * len(slots) + sorted(map(slots.index, embedding.slots))[field]
+            keys = range(offsets[cell], offsets[cell + 1])
+            for number, at in enumerate(keys):
+                rows[row, field, number] = row_of(batch.keys[at], table, 1 + embedding.dim)
+                counts[row, field, number] = counts_of(batch.keys[at])
+                scales[row, field, number] = values[at] / (
+                    len(keys) if embedding.pooling == "mean" else 1
+                )
+        inputs |= {f"{name}.rows": rows, f"{name}.counts": counts, f"{name}.scales": scales}
+    return inputs
+
+
+@pytest.mark.parametrize(
+    ("recipe", "ragged"),
+    [*variants(), (make_recipe("dnn", dropout=0.5, data={"negative_rate": 0.2}), False)],
+)
+def test_onnxruntime_predicts_what_the_network_does(recipe, ragged):
+    batch = make_batch(recipe, 10, ragged=ragged)
+    network, lookup, pulled = prepare(recipe, batch)
+    model, shapes = to_onnx(recipe, pulled.dense)
+    onnx.checker.check_model(model, full_check=True)
+    inputs = inputs_of(recipe, batch)
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    (scores,) = session.run(None, {name: inputs[name].astype(np.float32) for name in shapes})
+    np.testing.assert_allclose(scores, network.predict(batch, lookup, pulled), atol=1e-5)
+
+
+def test_a_torch_model_is_refused_by_name():
+    with pytest.raises(InputError, match='"torch" does not export to ONNX'):
+        to_onnx(make_recipe("torch"), np.zeros(0, np.float32))
