@@ -34,3 +34,24 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def rows(self, start: int, stop: int) -> "Batch":
+        """Return some of the good rows."""
+        stop = min(stop, len(self))
+        if len(self.offsets):
+            slots = (len(self.offsets) - 1) // len(self)
+            offsets = self.offsets[start * slots : stop * slots + 1]
+            keys, offsets = slice(offsets[0], offsets[-1]), offsets - offsets[0]
+        else:
+            slots = len(self.keys) // len(self)
+            keys, offsets = slice(start * slots, stop * slots), self.offsets
+        rows = slice(start, stop)
+        return Batch(
+            self.labels[rows],
+            self.weights[rows],
+            self.dense[rows],
+            self.keys[keys],
+            offsets,
+            self.values[keys],
+            self.groups[rows],
+        )

@@ -58,3 +58,19 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
             f"{purpose} needs the optional extra '{extra}' ({error.name} is not installed). "
             f"In pdtrain's source folder, run: pip install '.[{extra}]'"
         ) from None
+
+
+def diverged(what: str) -> str:
+    """Explain a value that is not finite."""
+    return (
+        f"{what}, so the model has diverged. No checkpoint holds such a value. Try a lower "
+        "train.optimizer.lr or tables.<name>.optimizer.lr, set train.clip_norm, or look for huge "
+        "dense inputs (data.dense_transform)"
+    )
+
+
+def too_many_bad_rows(example: str, limit: int) -> str:
+    return (
+        f"{example}\nThere are more bad rows than data.max_bad_rows = {limit} allows; "
+        "mend the file, or raise that limit"
+    )

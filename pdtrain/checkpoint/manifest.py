@@ -1,0 +1,82 @@
+"""A checkpoint's manifest. It is written last, so a checkpoint without one does not exist."""
+
+import hashlib
+from typing import Any, Literal
+
+import msgspec
+
+from pdtrain.core.dense_layout import DenseLayout
+from pdtrain.core.errors import PdtrainError
+from pdtrain.core.progress import Position
+from pdtrain.core.shard_file import ShardFile
+from pdtrain.data.scaling import Scaling
+from pdtrain.data.stamp import FileStamp
+from pdtrain.storage import files
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+_BLANK = "0" * 64
+
+Reason = Literal["periodic", "manual", "final", "best", "stop", "scale", "from", "fork", "import"]
+
+
+class Unsound(PdtrainError):
+    """A checkpoint cannot be used. The message names the file."""
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    checksum: str = _BLANK  # SHA-256 of this file, with zeros in this place
+    job: str  # the id of the job that wrote it
+    job_dir: str
+    number: int
+    kind: Literal["full", "delta"]  # a delta holds the rows that changed since its parent
+    parent: int | None  # the job's head when it was saved
+    reason: Reason
+    time: str  # ISO 8601
+    step: int
+    examples: int
+    loss: float | None  # the mean training loss since the parent
+    tables: dict[str, int]  # the rows of each, with those that a delta leaves to its parents
+    position: Position
+    recipe: dict[str, Any]
+    data: tuple[FileStamp, ...]
+    scaling: Scaling
+    layout: DenseLayout
+    files: tuple[ShardFile, ...]
+
+
+def write_manifest(location: str, manifest: Manifest) -> None:
+    blank = msgspec.structs.replace(manifest, checksum=_BLANK)
+    raw = msgspec.json.format(msgspec.json.encode(blank), indent=1) + b"\n"
+    checksum = hashlib.sha256(raw).hexdigest()
+    files.write(files.join(location, MANIFEST), raw.replace(_BLANK.encode(), checksum.encode(), 1))
+
+
+def read_manifest(location: str) -> Manifest:
+    path = files.join(location, MANIFEST)
+    raw = read_file(path)
+    try:
+        tree = msgspec.json.decode(raw, type=dict[str, Any])
+        version, checksum = tree.get("format_version"), str(tree.get("checksum"))
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise Unsound(
+                f"{path} has format version {version}, and this pdtrain reads up to version "
+                f"{FORMAT_VERSION}; upgrade pdtrain"
+            )
+        blank = raw.replace(checksum.encode(), _BLANK.encode(), 1)
+        if hashlib.sha256(blank).hexdigest() != checksum:
+            raise Unsound(f"{path} is damaged: it does not match its checksum")
+        return msgspec.convert(tree, Manifest)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Unsound(f"{path} is damaged: {error}") from None
+
+
+def read_file(path: str) -> bytes:
+    try:
+        return files.read(path)
+    except FileNotFoundError:
+        raise Unsound(f"{path} is missing") from None
+    except OSError as error:
+        # It may be readable later, so this is no reason to fall back to an older checkpoint.
+        raise PdtrainError(f"cannot read {path}: {error.strerror or error}") from None

@@ -1,0 +1,159 @@
+"""Reading a checkpoint, whatever layout wrote it. Every byte is checked before it is used."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from pdtrain.checkpoint.catalog import read_catalog
+from pdtrain.checkpoint.manifest import MANIFEST, Manifest, Unsound, read_file, read_manifest
+from pdtrain.checkpoint.spec import checkpoint_at, checkpoints_folder, read_spec
+from pdtrain.core.arrays import U64, F32x2
+from pdtrain.core.buckets import BUCKETS, buckets_of
+from pdtrain.core.dense_layout import BLOCK
+from pdtrain.core.errors import InputError, PdtrainError
+from pdtrain.core.shard_file import ShardFile
+from pdtrain.recipe.load import from_tree
+from pdtrain.recipe.schema import Recipe
+from pdtrain.storage import files
+from pdtrain.storage.job_dir import JobDir
+from pdtrain.tables.rows import RowBlock, row_hashes, select, state_arrays
+
+ALL_BUCKETS = range(BUCKETS)
+
+
+class Checkpoint:
+    def __init__(self, location: str, job: JobDir | None = None) -> None:
+        self.location = location.rstrip("/")  # an absolute path or a URL
+        self.manifest: Manifest = read_manifest(location)
+        self.named_by_job = job  # the job whose head it is, where the user named only the job
+
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        return from_tree(self.manifest.recipe)
+
+    @functools.cached_property
+    def chain(self) -> list["Checkpoint"]:
+        """This checkpoint and those that it needs, newest first. The last is a full one."""
+        chain = [self]
+        while chain[-1].manifest.kind == "delta":
+            number = chain[-1].manifest.parent
+            assert number is not None
+            parent = Checkpoint(checkpoint_at(self.location.rpartition("/")[0], number))
+            if (parent.manifest.job, parent.manifest.number) != (self.manifest.job, number):
+                raise Unsound(f"{parent.location} is not the parent of {chain[-1].location}")
+            chain.append(parent)
+        return chain
+
+    def rows(self, table: str, buckets: range = ALL_BUCKETS) -> Iterator[RowBlock]:
+        """Stream a table's rows, each once and as of this checkpoint, in no set order."""
+        newer: U64 = np.empty(0, np.uint64)  # sorted: the keys that a later delta has settled
+        for link in self.chain:
+            settled = [newer]
+            for shard in link._shards(table, buckets):
+                block = link._read(shard)
+                keys = block["keys"] if "keys" in block else block["evicted"]
+                wanted = np.ones(len(keys), bool)
+                if shard.span[0] < buckets.start or shard.span[1] > buckets.stop:
+                    bucket = buckets_of(keys)
+                    wanted &= (bucket >= buckets.start) & (bucket < buckets.stop)
+                if len(newer):
+                    wanted &= newer.take(newer.searchsorted(keys), mode="clip") != keys
+                if link.manifest.kind == "delta":
+                    settled.append(keys[wanted])
+                if "keys" in block and wanted.any():
+                    yield block if wanted.all() else select(block, wanted)
+            newer = np.sort(np.concatenate(settled))
+
+    def dense(self, blocks: range | None = None) -> F32x2:
+        """Return dense blocks (default: all): the parameters in row 0, then optimizer state."""
+        blocks = range(self.manifest.layout.blocks) if blocks is None else blocks
+        arrays = 1 + state_arrays(self.recipe.train.optimizer)
+        state = np.zeros((arrays, len(blocks) * BLOCK), np.float32)
+        for shard in self._shards(None, blocks):
+            first, end = max(blocks.start, shard.span[0]), min(blocks.stop, shard.span[1])
+            here, there = (
+                slice((first - base) * BLOCK, (end - base) * BLOCK)
+                for base in (blocks.start, shard.span[0])
+            )
+            state[:, here] = self._read(shard)["state"][:, there]
+        return state
+
+    def digest(self) -> str:
+        """Hash all parameters and optimizer state. Rows are summed, so their order is moot."""
+        digest = hashlib.sha256(self.dense().data)
+        for table in sorted(self.manifest.tables):
+            total = np.zeros(3, np.uint64)
+            for block in self.rows(table):
+                total[:2] += row_hashes(block).sum(axis=0, dtype=np.uint64)
+                total[2] += len(block["keys"])
+            digest.update(table.encode() + b"\0" + total.tobytes())
+        return digest.hexdigest()
+
+    def verify(self) -> None:
+        """Read every file that this checkpoint needs. Raises Unsound, naming each bad one."""
+        faults = []
+        for link in self.chain:
+            for shard in link.manifest.files:
+                try:
+                    if shard.table is not None or link is self:
+                        link._checked_bytes(shard)
+                except Unsound as fault:
+                    faults.append(str(fault))
+        if faults:
+            raise Unsound("\n".join(faults))
+
+    def _shards(self, table: str | None, span: range) -> list[ShardFile]:
+        return [
+            shard
+            for shard in self.manifest.files
+            if shard.table == table
+            and max(shard.span[0], span.start) < min(shard.span[1], span.stop)
+        ]
+
+    def _read(self, shard: ShardFile) -> dict[str, NDArray[Any]]:
+        return safetensors.numpy.load(self._checked_bytes(shard))
+
+    def _checked_bytes(self, shard: ShardFile) -> bytes:
+        path = files.join(self.location, os.path.basename(shard.name))
+        raw = read_file(path)
+        if len(raw) != shard.bytes:
+            raise Unsound(f"{path} is damaged: it has {len(raw):,} bytes, not {shard.bytes:,}")
+        if hashlib.sha256(raw).hexdigest() != shard.sha256:
+            raise Unsound(f"{path} is damaged: it does not match its checksum")
+        return raw
+
+
+def open_checkpoint(argument: str | os.PathLike[str]) -> Checkpoint:
+    """Open what a user calls CHECKPOINT: a checkpoint's folder, or a job, which means its head."""
+    location = locate(os.fspath(argument))
+    if isinstance(location, str):
+        return Checkpoint(location)
+    head = read_catalog(location).head
+    if head is None:
+        raise InputError(f"the job {location} has no checkpoint yet")
+    folder = checkpoints_folder(location, read_spec(location))
+    return Checkpoint(checkpoint_at(folder, head), location)
+
+
+def locate(argument: str) -> str | JobDir:
+    """Tell a checkpoint's folder, even a damaged one, from a job."""
+    location = argument.rstrip("/") if files.is_url(argument) else os.path.abspath(argument)
+    try:
+        names = files.names_in(location)
+    except OSError as error:
+        raise PdtrainError(f"cannot read {argument}: {error.strerror or error}") from None
+    if MANIFEST in names or any(name.endswith(".safetensors") for name in names):
+        return location
+    if files.is_url(argument):
+        raise InputError(f"there is no checkpoint at {argument}")
+    if (owner := JobDir.at(os.path.dirname(os.path.dirname(location)))).exists():
+        raise InputError(
+            f"there is no checkpoint at {argument}; `pdtrain checkpoint list {owner}` lists them"
+        )
+    return JobDir.open(argument)

@@ -1,0 +1,60 @@
+"""`job.json`: what is settled when a job is made, and never changes."""
+
+from typing import Any
+
+import msgspec
+
+from pdtrain.core.dense_layout import DenseLayout
+from pdtrain.core.errors import PdtrainError
+from pdtrain.data.scaling import Scaling
+from pdtrain.data.stamp import FileStamp
+from pdtrain.data.tasks import TaskPlan
+from pdtrain.storage import files
+from pdtrain.storage.job_dir import JobDir
+
+JOB_FORMAT_VERSION = 1
+
+
+class Source(msgspec.Struct, frozen=True):
+    """The checkpoint that a job was started from."""
+
+    path: str
+    checksum: str  # of its manifest
+    job: str
+    step: int
+
+
+class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = JOB_FORMAT_VERSION
+    id: str
+    launched: dict[str, Any]  # the resolved recipe of the first launch
+    files: tuple[FileStamp, ...]  # the training data
+    plan: TaskPlan
+    scaling: Scaling
+    layout: DenseLayout
+    checkpoints: str | None  # where they go, unless into the job directory
+    source: Source | None = None
+
+
+def read_spec(job: JobDir) -> JobSpec:
+    try:
+        tree = msgspec.json.decode(job.spec.read_bytes(), type=dict[str, Any])
+        if tree.get("format_version") != JOB_FORMAT_VERSION:
+            raise PdtrainError(
+                f"{job.spec} has format version {tree.get('format_version')}, and this pdtrain "
+                f"reads version {JOB_FORMAT_VERSION}; upgrade pdtrain"
+            )
+        return msgspec.convert(tree, JobSpec)
+    except msgspec.DecodeError as error:
+        raise PdtrainError(
+            f"{job.spec} is damaged ({error}); `pdtrain checkpoint restore CHECKPOINT --job-dir "
+            "NEW` makes a new job from one of its checkpoints"
+        ) from None
+
+
+def checkpoints_folder(job: JobDir, spec: JobSpec) -> str:
+    return spec.checkpoints or str(job.path / "checkpoints")
+
+
+def checkpoint_at(folder: str, number: int) -> str:
+    return files.join(folder, f"{number:06d}")

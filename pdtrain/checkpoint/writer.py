@@ -1,0 +1,162 @@
+"""Writing shards. Each is synced before the manifest that lists it is written."""
+
+import datetime
+import hashlib
+import json
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pdtrain.checkpoint.manifest import Manifest, Reason, write_manifest
+from pdtrain.checkpoint.spec import JobSpec
+from pdtrain.core.arrays import F32x2
+from pdtrain.core.buckets import BUCKETS, buckets_of
+from pdtrain.core.errors import PdtrainError
+from pdtrain.core.progress import Position, examples_of, step_of
+from pdtrain.core.shard_file import ShardFile
+from pdtrain.recipe.load import to_tree
+from pdtrain.recipe.schema import Recipe
+from pdtrain.storage import files
+
+Arrays = Mapping[str, NDArray[Any]]
+
+# A shard is held in memory while it is written or read.
+SHARD_BYTES = 8 << 20
+
+
+class NotFinite(PdtrainError):
+    """The model has diverged."""
+
+
+def write_shards(
+    location: str,
+    writer: str,
+    tables: Mapping[str, Iterable[Arrays]],
+    dense: F32x2,
+    dense_blocks: range,
+) -> list[ShardFile]:
+    """Stream one writer's share of a model into a checkpoint's folder."""
+    files.make_folder(location)
+    written = []
+    if dense_blocks:
+        span = (dense_blocks.start, dense_blocks.stop)
+        written.append(_write(location, f"dense-{writer}", None, span, 0, [{"state": dense}]))
+    for number, (table, blocks) in enumerate(tables.items()):
+        for part, group in enumerate(_groups(blocks)):
+            lowest, highest, rows = BUCKETS, 0, 0
+            for block in group:
+                buckets = buckets_of(_keys(block))
+                lowest, highest = min(lowest, buckets.min()), max(highest, buckets.max())
+                rows += len(buckets)
+            name = f"table{number}-{writer}-{part:05d}"
+            span = (int(lowest), int(highest) + 1)
+            written.append(_write(location, name, table, span, rows, group))
+    return written
+
+
+def write_whole(
+    location: str,
+    *,
+    spec: JobSpec,
+    job_dir: str,
+    recipe: Recipe,
+    reason: Reason,
+    position: Position,
+    tables: Mapping[str, Iterable[Arrays]],
+    dense: F32x2,
+) -> Manifest:
+    """Write a job's first checkpoint from one process."""
+    shards = write_shards(location, "0", tables, dense, range(spec.layout.blocks))
+    manifest = new_manifest(
+        spec=spec,
+        job_dir=job_dir,
+        recipe=recipe,
+        position=position,
+        number=1,
+        kind="full",
+        parent=None,
+        reason=reason,
+        loss=None,
+        tables={name: sum(each.rows for each in shards if each.table == name) for name in tables},
+        files=tuple(shards),
+    )
+    write_manifest(location, manifest)
+    return manifest
+
+
+def new_manifest(*, spec: JobSpec, recipe: Recipe, position: Position, **fields: Any) -> Manifest:
+    """Fill in what follows from the job and the position; `fields` are the manifest's others."""
+    return Manifest(
+        job=spec.id,
+        time=datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds"),
+        step=step_of(position.lanes),
+        examples=examples_of(position.lanes),
+        position=position,
+        recipe=to_tree(recipe),
+        data=spec.files,
+        scaling=spec.scaling,
+        layout=spec.layout,
+        **fields,
+    )
+
+
+def _keys(block: Arrays) -> NDArray[np.uint64]:
+    return block["keys"] if "keys" in block else block["evicted"]
+
+
+def _groups(blocks: Iterable[Arrays]) -> Iterator[list[Arrays]]:
+    """Gather blocks of one kind until they are worth a file."""
+    group: list[Arrays] = []
+    size = 0
+    for block in blocks:
+        if group and block.keys() != group[0].keys():
+            yield group
+            group, size = [], 0
+        if len(_keys(block)):
+            group.append(block)
+            size += sum(array.nbytes for array in block.values())
+        if size >= SHARD_BYTES // 2:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _write(
+    location: str,
+    stem: str,
+    table: str | None,
+    span: tuple[int, int],
+    rows: int,
+    group: list[Arrays],
+) -> ShardFile:
+    """Write blocks as one safetensors file.
+
+    The library's own writer would copy them, twice, with the GIL held, and so stall training.
+    """
+    header, pieces, offset = {}, [], 0
+    for name in sorted(group[0], key=lambda name: (-group[0][name].itemsize, name)):
+        arrays = [np.ascontiguousarray(block[name]) for block in group]
+        dtype, size = arrays[0].dtype, sum(array.nbytes for array in arrays)
+        if dtype.kind == "f" and not all(np.isfinite(array).all() for array in arrays):
+            what = f"`{name}` of table {table}" if table else "the dense parameters"
+            raise NotFinite(f"a value in {what} is not finite")
+        header[name] = {
+            "dtype": "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}",
+            "shape": [sum(map(len, arrays)), *arrays[0].shape[1:]],
+            "data_offsets": [offset, offset + size],
+        }
+        pieces += [array.reshape(-1).view(np.uint8).data for array in arrays]
+        offset += size
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    pieces.insert(0, memoryview(struct.pack("<Q", len(text)) + text))
+    checksum = hashlib.sha256()
+    for piece in pieces:
+        checksum.update(piece)
+    name = f"{stem}.safetensors"
+    files.write(files.join(location, name), pieces)
+    return ShardFile(name, table, span, rows, 8 + len(text) + offset, checksum.hexdigest())

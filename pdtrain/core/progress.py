@@ -1,0 +1,73 @@
+"""Where a job stands in its data. Pservers hold it, messages carry it, checkpoints store it."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+
+class Cursor(msgspec.Struct, frozen=True, gc=False):
+    """The next row that a lane reads."""
+
+    epoch: int = 0
+    task: int | None = None  # None before the lane's first task of the epoch
+    row: int = 0
+    done: bool = False  # the lane has no more rows in this epoch
+
+
+class Progress(msgspec.Struct, frozen=True, gc=False):
+    """What one lane's pushes have added to the model."""
+
+    cursor: Cursor = Cursor()
+    pushes: int = 0  # the watermark: a push is applied only if it is the next one
+    batches: int = 0  # in `sync` a lane without rows counts an empty batch
+    epoch_start: int = 0  # `batches` when the epoch began
+    examples: int = 0
+    bad_rows: int = 0  # counted in the first epoch only
+    last_bad_row: str = ""
+    loss: float = 0.0  # summed over the examples, by weight
+    weight: float = 0.0
+
+
+class Queue(msgspec.Struct, frozen=True):
+    """The tasks of the current epoch, outside `sync`."""
+
+    issued: int = 0  # every task below this number belongs to a lane
+    granted: dict[int, tuple[int, ...]] = {}  # by lane, ascending: those it may not have begun
+
+
+class Epoch(msgspec.Struct, frozen=True):
+    """An epoch that has been trained and evaluated."""
+
+    step: int
+    loss: float | None  # the mean training loss since the job began
+    metrics: dict[str, int | float | None]  # empty without eval data
+    awaits_best: bool = False  # it is the best so far, and its checkpoint is still to be saved
+
+
+class Position(msgspec.Struct, frozen=True):
+    """All that a job needs beside the model to go on from a checkpoint."""
+
+    lanes: tuple[Progress, ...]
+    history: tuple[Epoch, ...] = ()  # its length is the epoch that is trained next
+    queue: Queue = Queue()
+    train_seconds: float = 0.0
+
+
+def step_of(lanes: Sequence[Progress]) -> int:
+    """A step is one batch for each lane, in every mode."""
+    return -(-sum(lane.batches for lane in lanes) // len(lanes))
+
+
+def examples_of(lanes: Sequence[Progress]) -> int:
+    return sum(lane.examples for lane in lanes)
+
+
+def loss_of(lanes: Sequence[Progress]) -> float | None:
+    weight = sum(lane.weight for lane in lanes)
+    return sum(lane.loss for lane in lanes) / weight if weight else None
+
+
+def ended_epoch(lanes: Sequence[Progress]) -> int | None:
+    """Return the epoch at whose end all lanes stand, if they do."""
+    epoch = lanes[0].cursor.epoch
+    return epoch if all(lane.cursor.done and lane.cursor.epoch == epoch for lane in lanes) else None

@@ -1,0 +1,73 @@
+"""Evaluating an epoch, and judging it against those before."""
+
+import collections
+from collections.abc import Sequence
+
+from pdtrain.core.progress import Epoch
+from pdtrain.recipe.schema import Recipe
+from pdtrain.telemetry.metrics import Tally
+
+_TASKS_IN_HAND = 2  # so that a trainer has its next task when it reports one
+_DEFAULT_METRIC = {"binary": "auc", "regression": "rmse", "multiclass": "accuracy"}
+_LOWER_IS_BETTER = ("logloss", "rmse")
+
+
+class Evaluation:
+    """Idempotent tasks, merged in task order whoever did them and when."""
+
+    def __init__(self, tasks: int, kind: str) -> None:
+        self.merged = 0
+        self._tasks = tasks
+        self._tally = Tally(kind)
+        self._waiting = collections.deque(range(tasks))
+        self._holders: dict[int, str] = {}
+        self._early: dict[int, bytes] = {}
+
+    def accept(self, task: int, tally: bytes) -> None:
+        if self._holders.pop(task, None) is not None:
+            self._early[task] = tally
+        while self.merged in self._early:
+            self._tally.merge(Tally.from_bytes(self._early.pop(self.merged)))
+            self.merged += 1
+
+    def assign(self, trainers: Sequence[str]) -> None:
+        for task in sorted(self._holders, reverse=True):
+            if self._holders[task] not in trainers:
+                del self._holders[task]
+                self._waiting.appendleft(task)
+        held = collections.Counter(self._holders.values())
+        for count in range(_TASKS_IN_HAND):
+            for trainer in trainers:
+                if self._waiting and held[trainer] == count:
+                    self._holders[self._waiting.popleft()] = trainer
+                    held[trainer] += 1
+
+    def tasks_of(self, trainer: str) -> tuple[int, ...]:
+        return tuple(sorted(task for task, holder in self._holders.items() if holder == trainer))
+
+    def metrics(self) -> dict[str, int | float | None] | None:
+        """Return the result once every task is in."""
+        if self.merged < self._tasks:
+            return None
+        return self._tally.result() if self._tasks else {}
+
+
+def best_epoch(history: Sequence[Epoch], recipe: Recipe) -> int | None:
+    """Return the index of the best epoch, if early stopping is on and there is one."""
+    rule = recipe.train.early_stopping
+    metric = rule.metric or _DEFAULT_METRIC[recipe.model.task]
+    best, best_value = None, float("-inf")
+    for index, epoch in enumerate(history if rule.patience else ()):
+        if (value := epoch.metrics.get(metric)) is not None:
+            value = -value if metric in _LOWER_IS_BETTER else value
+            if value > best_value + rule.min_delta:
+                best, best_value = index, value
+    return best
+
+
+def is_trained(history: Sequence[Epoch], recipe: Recipe) -> bool:
+    best = best_epoch(history, recipe)
+    out_of_patience = (
+        best is not None and len(history) - 1 - best >= recipe.train.early_stopping.patience
+    )
+    return len(history) >= recipe.train.epochs or out_of_patience

@@ -1,0 +1,186 @@
+"""The master process: connects its state machine to a socket and the job directory."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from pdtrain.checkpoint.manifest import write_manifest
+from pdtrain.checkpoint.spec import JobSpec, checkpoint_at, checkpoints_folder
+from pdtrain.core.clock import AwakeClock
+from pdtrain.core.errors import PdtrainError
+from pdtrain.master.ending import remove_checkpoint, remove_leftovers, write_result
+from pdtrain.master.instructions import Commit, Instruction, Persist, Remove, Send, StoreRecipe
+from pdtrain.master.machine import Master
+from pdtrain.master.record import read_record, write_record
+from pdtrain.master.view import View
+from pdtrain.net.frames import Packer
+from pdtrain.net.link import HEARTBEAT_SECONDS, Node
+from pdtrain.net.messages import Command, End, Report
+from pdtrain.recipe.keys import seconds
+from pdtrain.recipe.load import load_recipe, to_toml
+from pdtrain.storage import files
+from pdtrain.storage.ledger import Superseded
+from pdtrain.telemetry.process import log, measure
+from pdtrain.telemetry.status import EXIT_STATUS, Notice
+from pdtrain.telemetry.timers import Timers
+
+_TICK_MS = 100
+_FAREWELL_SECONDS = 3.0
+# Given up when the disk is full, so that the record can still be written.
+_RESERVE_BYTES = 256 << 10
+
+
+class MasterNode:
+    def __init__(self, node: Node, spec: JobSpec) -> None:
+        self._node, self._job, self._spec = node, node.job, spec
+        self._folder = checkpoints_folder(node.job, spec)
+        self._ledger = node.job.ledger()
+        self._timers = Timers(node.recipe.timers.enabled)
+        self._packer, self._view = Packer(), View()
+        self._peers: dict[int, bytes] = {}  # by the descriptor of their connection
+        self._logged: Notice | None = None
+        self._status_due = 0.0
+        self._done = threading.Event()
+        self._channel = node.transport.listen(node.endpoint)
+        self._monitor = self._channel.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+
+    def run(self) -> End:
+        self._take_over()
+        threading.Thread(target=self._show_life, daemon=True).start()
+        state, clock = self._machine.state, AwakeClock()
+        while not state.record.ending:
+            self._turn(clock)
+        ending = state.record.ending
+        remove_leftovers(self._folder, state.record.catalog)
+        self._write_status()
+        self._insist(lambda: write_result(self._job, self._spec, state.record))
+        leave_by = clock.now() + _FAREWELL_SECONDS
+        while clock.now() < leave_by and any(map(state.members.is_alive, state.members)):
+            self._turn(clock)
+        self._write_status()  # with each node's last timers
+        return End(EXIT_STATUS[ending.state], ending.error or f"the job has {ending.state}")
+
+    def close(self) -> None:
+        self._done.set()
+
+    def _take_over(self) -> None:
+        """The first write to the record fences whoever was master before."""
+        node = self._node
+        while True:
+            node.registry.await_lead()
+            record = read_record(self._ledger)
+            recipe = load_recipe(self._job.recipe)
+            self._machine = Master(
+                self._spec, str(self._job.path), recipe, record, node.identity, node.fingerprint
+            )
+            self._logged = record.notices[-1] if record.notices else None
+            with contextlib.suppress(Superseded):
+                self._carry_out(self._machine.decide(0.0, time.time()))
+                break
+        node.registry.announce(node.identity, self._channel.address)
+        log.info("master of term %d, listening on %s", record.term + 1, self._channel.address)
+        remove_leftovers(self._folder, record.catalog)
+        with contextlib.suppress(OSError):
+            (self._job.run / "reserve").write_bytes(os.urandom(_RESERVE_BYTES))
+
+    def _turn(self, clock: AwakeClock) -> None:
+        machine = self._machine
+        watched = [(self._channel.socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)]
+        ready = dict(zmq.zmq_poll(watched, _TICK_MS))
+        self._timers.lap("idle")
+        now = clock.now()
+        for peer, message, _, frame in self._channel.receive():
+            if isinstance(message, Report):
+                self._peers[frame.get(zmq.SRCFD)] = peer  # type: ignore[index]
+                machine.hear(peer, message, now)
+            elif isinstance(message, Command):
+                machine.command(peer, message)
+        while self._monitor in ready and self._monitor.poll(0):
+            # A killed node's connection closes at once, long before its silence would tell.
+            if peer := self._peers.pop(int(recv_monitor_message(self._monitor)["value"]), b""):
+                machine.state.members.disconnect(peer)
+        if now >= self._status_due and not self._ledger.is_current():
+            raise Superseded("another master has taken over")
+        before = machine.state.record
+        while self._carry_out(machine.decide(now, time.time())):
+            pass
+        self._view.sample(machine.state)
+        if now >= self._status_due or machine.state.record is not before:
+            self._status_due = now + HEARTBEAT_SECONDS
+            self._write_status()
+        self._timers.lap("decide")
+
+    def _carry_out(self, instructions: list[Instruction]) -> bool:
+        """Return whether the state machine has more to decide at once."""
+        is_unsettled = False
+        for each in instructions:
+            match each:
+                case Send(peer, message):
+                    self._channel.send(self._packer.pack(message), peer)
+                case Persist(record):
+                    self._insist(lambda: write_record(self._ledger, record))
+                    self._log_notices(record.notices)
+                    is_unsettled = True
+                case StoreRecipe(recipe):
+                    if not self._ledger.is_current():
+                        raise Superseded("another master has taken over")
+                    self._insist(lambda: files.write(self._job.recipe, to_toml(recipe).encode()))
+                case Remove(number):
+                    try:
+                        remove_checkpoint(self._folder, number)
+                    except OSError as error:
+                        log.warning("cannot remove checkpoint %06d: %s", number, error)
+                case Commit(manifest):
+                    location, fault = checkpoint_at(self._folder, manifest.number), None
+                    try:
+                        write_manifest(location, manifest)
+                    except OSError as error:
+                        fault = f"cannot write to {location}: {error.strerror or error}"
+                    self._machine.committed(manifest, fault)
+                    is_unsettled = True
+        return is_unsettled
+
+    def _insist(self, write: Callable[[], None]) -> None:
+        """The job cannot go on without this write, so wait for room on the disk."""
+        deadline = time.monotonic() + seconds(self._node.recipe.cluster.join_timeout)
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                why = f"cannot write to {self._job.path}: {error.strerror}"
+                if time.monotonic() > deadline or not self._job.exists():
+                    raise PdtrainError(why) from None
+                log.warning("%s; trying again", why)
+                with contextlib.suppress(OSError):
+                    (self._job.run / "reserve").unlink()
+                    continue
+                time.sleep(0.5)
+
+    def _log_notices(self, notices: tuple[Notice, ...]) -> None:
+        known = max((at for at, notice in enumerate(notices) if notice is self._logged), default=-1)
+        for self._logged in notices[known + 1 :]:
+            log.info("%s", self._logged.text)
+
+    def _write_status(self) -> None:
+        transport = self._node.transport
+        own = measure(
+            self._node.identity,
+            self._timers,
+            bytes_in=transport.bytes_in,
+            bytes_out=transport.bytes_out,
+        )
+        status = self._view.status(self._machine.state, own)
+        with contextlib.suppress(OSError):
+            files.write(self._job.status, msgspec.json.encode(status), durable=False)
+
+    def _show_life(self) -> None:
+        """Touch the status file, so that a master busy with slow storage is not taken for dead."""
+        while not self._done.wait(HEARTBEAT_SECONDS):
+            with contextlib.suppress(OSError):
+                os.utime(self._job.status)

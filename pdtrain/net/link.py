@@ -1,0 +1,149 @@
+"""A node's line to the master, on a thread of its own: a busy node is not taken for a dead one."""
+
+import itertools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import zmq
+
+from pdtrain.core.clock import AwakeClock
+from pdtrain.net.frames import Packer
+from pdtrain.net.messages import End, Orders, PserverState, Report, TrainerState
+from pdtrain.net.registry import Registry
+from pdtrain.net.transport import Bell, Channel, Endpoint, Transport
+from pdtrain.recipe.keys import seconds
+from pdtrain.recipe.schema import Recipe
+from pdtrain.storage.job_dir import JobDir
+from pdtrain.telemetry.process import log
+from pdtrain.telemetry.status import EXIT_STATUS, Identity, Vitals, read_result
+
+HEARTBEAT_SECONDS = 0.5
+
+State = PserverState | TrainerState | None
+
+
+@dataclass(frozen=True)
+class Node:
+    """What every role starts with."""
+
+    job: JobDir
+    recipe: Recipe  # as it was when the process started; the master's orders bring changes
+    identity: Identity
+    fingerprint: str  # the job's id and a hash of what no resume can change in its recipe
+    endpoint: Endpoint
+    transport: Transport
+    registry: Registry
+
+
+class MasterLink:
+    def __init__(self, node: Node, address: str, vitals: Callable[[], Vitals]) -> None:
+        self.bell = Bell()  # rings when there are new orders
+        self.orders: Orders | None = None  # the newest
+        self._node = node
+        self._address = address
+        self._vitals = vitals
+        self._said: tuple[int, State, str | None] = (0, None, None)
+        self._urgent = Bell()
+        self._leaving = False
+        self._serial = (0, 0)  # of the newest orders
+        self._serials = itertools.count(1)
+        self._thread = threading.Thread(target=self._run, name="link", daemon=True)
+        self._thread.start()
+
+    def publish(self, generation: int, state: State, *, urgent: bool) -> None:
+        """Set what the next report says. An urgent one goes out now."""
+        if self._said[2] is None or generation != self._said[0]:
+            self._said = (generation, state, None)
+        if urgent:
+            self._urgent.ring()
+
+    def fail(self, generation: int, failure: str) -> None:
+        """Ask the master to end the job, for an error that a restart would only repeat."""
+        log.error("%s", failure)
+        self._said = (generation, self._said[1] if generation == self._said[0] else None, failure)
+        self._urgent.ring()
+
+    def close(self) -> None:
+        """Say goodbye, so that the master need not wait for silence."""
+        self._leaving = True
+        self._urgent.ring()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            self._converse()
+        except BaseException as error:
+            log.exception("the link to the master broke")
+            self._end(1, f"the link to the master broke: {error}")
+
+    def _converse(self) -> None:
+        cluster, clock, packer = self._node.recipe.cluster, AwakeClock(), Packer()
+        interval = min(HEARTBEAT_SECONDS, seconds(cluster.failure_timeout) / 5)
+        channel: Channel | None = None
+        heard = beat_due = clock.now()
+        answered = urgent = False
+        while True:
+            now = clock.now()
+            if not answered or now - heard > 1.5 * interval:
+                address = self._node.registry.find_master()
+                if address and (channel is None or channel.address != address):
+                    if channel:
+                        channel.close()
+                    channel, beat_due, answered = self._node.transport.connect(address), now, False
+                self._check_silence(now - heard, address)
+            leaving, is_beat = self._leaving, now >= beat_due
+            if channel and (urgent or is_beat or leaving):
+                channel.send(packer.pack(self._report(is_beat or leaving, leaving)))
+            if leaving:
+                return
+            if is_beat:
+                beat_due = now + interval
+            pause = beat_due - now
+            if not answered:  # the address may be that of a master which is gone
+                pause = min(pause, 0.005 + (now - heard) / 10)
+            watched = [self._urgent.descriptor, *([channel.socket] if channel else [])]
+            urgent = self._urgent.descriptor in zmq.select(watched, [], [], pause + 1e-3)[0]
+            if urgent:
+                self._urgent.clear()
+            for received in channel.receive() if channel else ():
+                if isinstance(received.message, Orders):
+                    heard, answered = clock.now(), True
+                    self._obey(received.message)
+
+    def _report(self, with_vitals: bool, leaving: bool) -> Report:
+        generation, state, failure = self._said
+        return Report(
+            identity=self._node.identity,
+            job=self._node.fingerprint,
+            serial=next(self._serials),
+            address=self._address,
+            generation=generation,
+            state=state,
+            failure=failure,
+            leaving=leaving,
+            vitals=self._vitals() if with_vitals else None,
+        )
+
+    def _obey(self, orders: Orders) -> None:
+        last = self.orders
+        if orders.serial <= self._serial or (last and isinstance(last.duty, End)):
+            return
+        self._serial = orders.serial
+        is_same = last and (last.generation, last.duty) == (orders.generation, orders.duty)
+        if last is None or not is_same or (orders.recipe and not last.recipe):
+            self.orders = orders
+            self.bell.ring()
+
+    def _check_silence(self, silence: float, address: str | None) -> None:
+        job, limit = self._node.job, self._node.recipe.cluster.join_timeout
+        if result := read_result(job):
+            self._end(EXIT_STATUS[result.state], result.error or f"the job has {result.state}")
+        elif silence > seconds(limit):
+            where = f"the master at {address} has not answered" if address else "there is no master"
+            self._end(1, f"{where} for {limit} (cluster.join_timeout)")
+
+    def _end(self, status: int, reason: str) -> None:
+        if not (self.orders and isinstance(self.orders.duty, End)):
+            self.orders = Orders((0, 0), 0, End(status, reason))
+            self.bell.ring()

@@ -1,0 +1,147 @@
+"""The pserver process: connects its state machine to sockets, checkpoints and the master."""
+
+import queue
+import threading
+import time
+
+import zmq
+
+from pdtrain.checkpoint.manifest import Unsound
+from pdtrain.checkpoint.reader import Checkpoint
+from pdtrain.checkpoint.spec import JobSpec, checkpoint_at, checkpoints_folder
+from pdtrain.checkpoint.writer import NotFinite
+from pdtrain.core.errors import PdtrainError, diverged
+from pdtrain.core.progress import Progress
+from pdtrain.net.frames import Malformed, Packer
+from pdtrain.net.link import MasterLink, Node
+from pdtrain.net.messages import End, Orders, Request, Saved
+from pdtrain.pserver.exchange import Send
+from pdtrain.pserver.machine import Instruction, Load, Pserver, Write
+from pdtrain.pserver.share import GeoShare, GradientShare
+from pdtrain.recipe.load import from_tree
+from pdtrain.recipe.schema import Recipe
+from pdtrain.telemetry.process import log, measure
+from pdtrain.telemetry.status import Vitals
+from pdtrain.telemetry.timers import Timers
+
+
+class PserverNode:
+    def __init__(self, node: Node, spec: JobSpec) -> None:
+        self._node, self._spec = node, spec
+        self._folder = checkpoints_folder(node.job, spec)
+        self._timers = Timers(node.recipe.timers.enabled)
+        self._machine = Pserver()
+        self._share: GradientShare | None = None
+        self._packer = Packer()
+        self._answered_at = time.monotonic()
+        self._written: queue.SimpleQueue[Saved] = queue.SimpleQueue()
+        self._channel = node.transport.listen(node.endpoint)
+        self._link = MasterLink(node, self._channel.address, self._vitals)
+        log.info("listening on %s", self._channel.address)
+
+    def run(self) -> End:
+        machine, link, timers = self._machine, self._link, self._timers
+        watched = [(self._channel.socket, zmq.POLLIN), (link.bell.descriptor, zmq.POLLIN)]
+        obeyed: Orders | None = None
+        told: object = None
+        while True:
+            link.publish(
+                machine.generation, machine.state(), urgent=told != (told := machine.news())
+            )
+            ready = zmq.zmq_poll(watched, 1000)
+            timers.lap("idle")
+            if any(isinstance(source, int) for source, _ in ready):
+                link.bell.clear()
+                while not self._written.empty():
+                    machine.written(self._written.get())
+                if (orders := link.orders) and orders is not obeyed:
+                    if isinstance(orders.duty, End):
+                        return orders.duty
+                    self._carry_out(machine.obey(obeyed := orders))
+            for peer, message, arrays, _ in self._channel.receive():
+                try:
+                    if isinstance(message, Request):
+                        self._carry_out(machine.receive(peer, message, arrays))
+                except Malformed as fault:
+                    self._channel.complain(fault)
+                if link.orders is not obeyed:  # under load there is always another message
+                    break
+                link.publish(machine.generation, machine.state(), urgent=False)
+            timers.lap("receive")
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _carry_out(self, instructions: list[Instruction]) -> None:
+        for instruction in instructions:
+            if isinstance(instruction, Send):
+                peer, answer, arrays = instruction
+                self._channel.send(self._packer.pack(answer, arrays), peer)
+                self._answered_at = time.monotonic()
+                self._timers.lap("send")
+            elif isinstance(instruction, Write):
+                arguments = (instruction, self._machine.generation)
+                threading.Thread(target=self._write, args=arguments, daemon=True).start()
+            else:
+                self._load(instruction)
+
+    def _load(self, load: Load) -> None:
+        self._share = None  # the old share's memory goes before the new one's comes
+        generation, recipe = self._machine.generation, from_tree(load.recipe)
+        self._link.publish(generation, self._machine.state(), urgent=False)
+        try:
+            head = None if load.head is None else Checkpoint(checkpoint_at(self._folder, load.head))
+            log.info("generation %d, from %s", generation, head.location if head else "the start")
+            self._share = (GeoShare if recipe.train.mode == "geo" else GradientShare)(
+                recipe,
+                self._spec.layout,
+                self._node.identity.index,
+                head,
+                self._threads(recipe),
+                self._timers,
+            )
+            lanes = head.manifest.position.lanes if head else [Progress()] * recipe.lanes
+            self._machine.loaded(self._share, lanes, recipe.train)
+        except Unsound as fault:
+            log.error("%s", fault)
+            self._machine.unsound(str(fault))
+        except PdtrainError as error:
+            self._link.fail(generation, str(error))
+        self._timers.lap("load")
+
+    def _threads(self, recipe: Recipe) -> int:
+        """By default, the cores that the other nodes on this host leave."""
+        cluster, cores = recipe.cluster, self._node.identity.cores
+        if self._node.endpoint.bind is None:
+            cores = (cores - cluster.trainers * cluster.blas_threads) // cluster.pservers
+        return cluster.pserver_threads or max(1, cores)
+
+    def _write(self, write: Write, generation: int) -> None:
+        location, began = checkpoint_at(self._folder, write.number), time.monotonic()
+        try:
+            shards = write.snapshot.write(location, str(self._node.identity.index))
+            saved = Saved(write.number, tuple(shards), write.snapshot.rows)
+            size, seconds = sum(shard.bytes for shard in shards), time.monotonic() - began
+            log.info("wrote %d bytes to %s in %.3f s", size, location, seconds)
+        except NotFinite as error:
+            self._link.fail(generation, diverged(str(error)))
+            return
+        except Exception as error:
+            why = getattr(error, "strerror", None) or error
+            saved = Saved(write.number, error=f"cannot write to {location}: {why}")
+            log.error("%s", saved.error)
+        self._written.put(saved)
+        self._link.bell.ring()
+
+    def _vitals(self) -> Vitals:
+        exchange, share, transport = self._machine.exchange, self._share, self._node.transport
+        pushes = exchange.applied_pushes if exchange else 0
+        return measure(
+            self._node.identity,
+            self._timers,
+            bytes_in=transport.bytes_in,
+            bytes_out=transport.bytes_out,
+            staleness=exchange.stale_updates / pushes if exchange and pushes else None,
+            tables=share.sizes() if share else {},
+            wait=exchange.wait(time.monotonic() - self._answered_at) if exchange else None,
+        )

@@ -1,0 +1,76 @@
+"""The optimize plan: the blocks of one update, prepared once and then only run."""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from pdtrain.core.arrays import F32
+from pdtrain.core.buckets import share_of
+from pdtrain.tables.dense import DenseShard
+from pdtrain.tables.table import Push, Table
+from pdtrain.telemetry.timers import Timers
+
+# A smaller dense slice is done sooner than a thread is woken.
+_MIN_SLICE_BLOCKS = 32
+
+
+class Update(NamedTuple):
+    """The pushes of one update, in the order in which they are added."""
+
+    tables: Sequence[Sequence[Push]]
+    dense: Sequence[F32]
+    rows: int
+    step: int
+    updates: int
+    rate: float
+
+
+class OptimizePlan:
+    """One block per table and dense slice. They share no memory, so threads change no bit."""
+
+    def __init__(
+        self,
+        tables: dict[str, Table],
+        dense: DenseShard,
+        blocks: range,
+        threads: int,
+        timers: Timers,
+    ) -> None:
+        self._blocks: list[tuple[AbstractContextManager[None], Callable[[Update], None]]] = [
+            (timers.span(f"optimize/table:{name}"), functools.partial(_push, table, number))
+            for number, (name, table) in enumerate(tables.items())
+        ]
+        slices = max(1, min(threads, len(blocks) // _MIN_SLICE_BLOCKS)) if blocks else 0
+        for number in range(slices):
+            share = share_of(len(blocks), number, slices)
+            run = functools.partial(_apply, dense, blocks[share.start : share.stop])
+            self._blocks.append((timers.span(f"optimize/dense:{number}"), run))
+        helpers = min(threads, len(self._blocks)) - 1
+        self._pool = ThreadPoolExecutor(helpers, "optimize") if helpers > 0 else None
+
+    def run(self, update: Update) -> None:
+        if self._pool is None:
+            for timer, block in self._blocks:
+                _run(timer, block, update)
+            return
+        others = [self._pool.submit(_run, *each, update) for each in self._blocks[1:]]
+        _run(*self._blocks[0], update)
+        for other in others:
+            other.result()
+
+
+def _run(
+    timer: AbstractContextManager[None], block: Callable[[Update], None], update: Update
+) -> None:
+    with timer:
+        block(update)
+
+
+def _push(table: Table, number: int, update: Update) -> None:
+    table.push(update.tables[number], update.step, update.rate)
+
+
+def _apply(dense: DenseShard, part: range, update: Update) -> None:
+    dense.apply(update.dense, update.rows, update.updates, update.rate, part)

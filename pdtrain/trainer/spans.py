@@ -1,0 +1,59 @@
+"""Which rows make a lane's next batch. It depends on the cursor and the lane's tasks alone."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pdtrain.core.progress import Cursor
+from pdtrain.data.tasks import TaskPlan
+from pdtrain.net.messages import LaneOrder
+
+
+class Span(NamedTuple):
+    pieces: list[tuple[int, int, int]]  # a task, and the positions in it from and to
+    after: Cursor
+
+    @property
+    def size(self) -> int:
+        return sum(stop - start for _, start, stop in self.pieces)
+
+
+class NeedsTask(Exception):
+    def __init__(self, after: int | None) -> None:
+        self.after = after
+
+
+@dataclass(frozen=True)
+class Spans:
+    plan: TaskPlan
+    lanes: int
+    size: int  # rows in a span
+    fixed: bool  # tasks go to lanes by a rule, not through the master's queue
+
+    def next_task(self, order: LaneOrder, task: int | None) -> int | None:
+        """Return the lane's task after this one, or None at its end. Raises NeedsTask."""
+        if self.fixed:
+            following = order.lane if task is None else task + self.lanes
+            return following if following < self.plan.tasks else None
+        for granted in order.tasks:
+            if task is None or granted > task:
+                return granted
+        if order.drained:
+            return None
+        raise NeedsTask(task)
+
+    def at(self, order: LaneOrder, cursor: Cursor) -> Span:
+        """A span runs on into the next task. It ends on a row, unless the lane is done."""
+        pieces, task, row, wanted = [], cursor.task, cursor.row, self.size
+        while True:
+            left = 0 if task is None else self.plan.size(task) - row
+            if left == 0:
+                if (following := self.next_task(order, task)) is None:
+                    return Span(pieces, Cursor(cursor.epoch, task, row, done=True))
+                task, row = following, 0
+            elif wanted == 0:
+                return Span(pieces, Cursor(cursor.epoch, task, row))
+            else:
+                assert task is not None
+                taken = min(left, wanted)
+                pieces.append((task, row, row + taken))
+                row, wanted = row + taken, wanted - taken
