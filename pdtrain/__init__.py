@@ -1,3 +1,24 @@
 """Train models with huge sparse embedding tables on a parameter-server cluster."""
 
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pdtrain.serving.predictor import Predictor
+
+__all__ = ["load"]
 __version__ = "0.1.0"
+
+
+def load(
+    checkpoint: str | os.PathLike[str], *, model_file: str | os.PathLike[str] | None = None
+) -> "Predictor":
+    """Load a checkpoint, or a job's head, for `.predict(rows)`.
+
+    A checkpoint holds no code, so a torch model needs the Python file of its module: `model_file`.
+    """
+    # Imported here so that the command line starts without numpy and numba.
+    from pdtrain.checkpoint.reader import open_checkpoint
+    from pdtrain.serving.predictor import Predictor
+
+    return Predictor(open_checkpoint(checkpoint), model_file)

@@ -1,0 +1,131 @@
+"""A checkpoint as files that serve without pdtrain."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.numpy
+
+from pdtrain import __version__
+from pdtrain.checkpoint.reader import Checkpoint
+from pdtrain.core.errors import InputError, PdtrainError
+from pdtrain.data.keys import key_rule
+from pdtrain.models.onnx import OUTPUT, to_onnx
+from pdtrain.models.sparse import sources_of
+from pdtrain.recipe.load import to_tree
+from pdtrain.recipe.schema import Recipe
+from pdtrain.serving.parquet import export_table, has_scores
+from pdtrain.storage import files
+from pdtrain.telemetry.status import read_result
+
+EXPORT_FORMAT_VERSION = 1
+MANIFEST, DENSE, NETWORK = "manifest.json", "dense.safetensors", "model.onnx"
+
+Format = Literal["parquet", "onnx", "paddle"]
+
+
+def export_checkpoint(
+    checkpoint: Checkpoint,
+    format: Format,
+    output: Path,
+    *,
+    min_score: float | None = None,
+    since: Checkpoint | None = None,
+) -> None:
+    """Make the folder `output`, whole or not at all."""
+    _require_finished(checkpoint)
+    if format == "paddle" and (min_score is not None or since is not None):
+        raise InputError("--min-score and --since are for --format parquet and onnx")
+    if min_score is not None:
+        _require_scores(checkpoint.recipe, min_score)
+    if since is not None:
+        _require_same_tables(checkpoint, since)
+    try:
+        with files.new_folder(output) as folder:
+            if format == "paddle":
+                from pdtrain.paddle.export import export_paddle
+
+                export_paddle(checkpoint, folder)
+            else:
+                _fill(folder, checkpoint, format, min_score, since)
+    except OSError as error:
+        raise PdtrainError(f"cannot write {output}: {error.strerror or error}") from None
+
+
+def _fill(
+    folder: Path,
+    checkpoint: Checkpoint,
+    format: Format,
+    min_score: float | None,
+    since: Checkpoint | None,
+) -> None:
+    recipe, saved, dense = checkpoint.recipe, checkpoint.manifest, checkpoint.dense()[0]
+    network: dict[str, Any] = {"settings": to_tree(recipe.model)}
+    del network["settings"]["embeddings"]
+    if format == "onnx":
+        graph, inputs = to_onnx(recipe, dense)
+        files.write(folder / NETWORK, graph)
+        network |= {"file": NETWORK, "inputs": inputs, "output": OUTPUT}
+    else:
+        files.write(folder / DENSE, safetensors.numpy.save(saved.layout.views(dense)))
+        network |= {"file": DENSE, "negative_rate": recipe.data.negative_rate}
+    manifest = {
+        "format_version": EXPORT_FORMAT_VERSION,
+        "format": format,
+        "pdtrain": __version__,
+        "digest": checkpoint.digest(),
+        "step": saved.step,
+        "examples": saved.examples,
+        "since": since and {"digest": since.digest(), "step": since.manifest.step},
+        "min_score": min_score,
+        "slots": recipe.data.slots,
+        "key_rule": key_rule(recipe),
+        "scaling": {"mean": saved.scaling.mean, "scale": saved.scaling.scale},
+        "embeddings": {
+            source.name: {
+                "table": list(recipe.tables)[source.table],
+                "slots": [recipe.data.slots[slot] for slot in source.slots],
+                "pooling": "mean" if source.mean else "sum",
+                "output": source.output,
+            }
+            for source in sources_of(recipe)
+        },
+        "tables": {
+            table: export_table(folder, table, checkpoint, min_score, since)
+            for table in recipe.tables
+        },
+        "network": network,
+    }
+    files.write(folder / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
+
+
+def _require_finished(checkpoint: Checkpoint) -> None:
+    job = checkpoint.named_by_job
+    if job is None or checkpoint.manifest.reason == "import":
+        return
+    result = read_result(job)
+    if result is None or result.state != "finished":
+        raise InputError(
+            f"the job {job} has not finished. To export it as it stands at step "
+            f"{checkpoint.manifest.step:,}, name that checkpoint: {checkpoint.location}"
+        )
+
+
+def _require_scores(recipe: Recipe, min_score: float) -> None:
+    if not math.isfinite(min_score):
+        raise InputError(f"--min-score must be a finite number, not {min_score}")
+    if not any(map(has_scores, recipe.tables.values())):
+        raise InputError("--min-score needs show and click, and no table of this model has them")
+
+
+def _require_same_tables(checkpoint: Checkpoint, since: Checkpoint) -> None:
+    now, then = (
+        ", ".join(f"{name} (dim {table.dim})" for name, table in sorted(each.recipe.tables.items()))
+        for each in (checkpoint, since)
+    )
+    if now != then:
+        raise InputError(
+            f"--since {since.location} is another model: it has the tables {then or 'none'}, "
+            f"and this one has {now or 'none'}"
+        )

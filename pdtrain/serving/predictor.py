@@ -1,0 +1,92 @@
+"""A checkpoint's whole model in one process."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from pdtrain.checkpoint.reader import Checkpoint
+from pdtrain.core.arrays import F32, F32x2
+from pdtrain.core.batch import Batch
+from pdtrain.core.dense_layout import DenseLayout
+from pdtrain.core.errors import InputError
+from pdtrain.data.stream import from_rows
+from pdtrain.models.lookup import needs_counts
+from pdtrain.models.network import Network, Pulled
+from pdtrain.recipe.schema import Recipe
+from pdtrain.tables.table import Table
+from pdtrain.telemetry.timers import Timers
+
+
+class Predictor:
+    """Threads may share one; they take turns."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, model_file: str | os.PathLike[str] | None = None
+    ) -> None:
+        self.recipe = _with_model_file(checkpoint.recipe, model_file)
+        self.scaling = checkpoint.manifest.scaling
+        self._network = Network(self.recipe, Timers(enabled=False))
+        _require_same_tensors(checkpoint.manifest.layout, self._network.layout)
+        self._dense = checkpoint.dense()[0].copy()
+        self._tables = []
+        for name, spec in self.recipe.tables.items():
+            self._tables.append(Table(name, replace(spec, max_rows=None), self.recipe.job.seed))
+            for block in checkpoint.rows(name):
+                self._tables[-1].load(block)
+        self._lock = threading.Lock()
+
+    def predict(self, rows: Iterable[Mapping[str, object]]) -> F32:
+        """Return a prediction for each row, a mapping from column names to values.
+
+        The shape is [rows], or [rows, classes] for a multiclass model.
+        """
+        predictions = self.predict_batch(from_rows(self.recipe, self.scaling, rows))
+        return predictions if self.recipe.model.task == "multiclass" else predictions[:, 0]
+
+    def predict_batch(self, batch: Batch) -> F32x2:
+        with self._lock:
+            lookup, pulled = self._network.lookup(batch, 1), Pulled([], [], self._dense)
+            for table, found in zip(self._tables, lookup.tables, strict=True):
+                counted = len(found.keys) if needs_counts(self.recipe, table.name) else 0
+                pulled.rows.append(
+                    np.empty((len(found.keys), 1 + (table.spec.dim or 0)), np.float32)
+                )
+                pulled.counts.append(np.empty((counted, 2), np.float32))
+                table.pull(found.keys, pulled.rows[-1], pulled.counts[-1], training=False)
+            return self._network.predict(batch, lookup, pulled)
+
+
+def _with_model_file(recipe: Recipe, model_file: str | os.PathLike[str] | None) -> Recipe:
+    """Point a torch model at the file that the user names, never at the one in the checkpoint."""
+    model = recipe.model
+    if model.kind != "torch":
+        if model_file is not None:
+            raise InputError(f"this is a built-in {model.kind} model; it takes no model file")
+        return recipe
+    if model_file is None:
+        raise InputError(
+            f"this model is the torch module {model.module}, and a checkpoint runs no code "
+            "unasked. Name its Python file with --model-file (in Python: model_file=); it was "
+            f"trained with {model.file}"
+        )
+    if not os.path.isfile(model_file):
+        raise InputError(f"there is no model file {model_file}")
+    return replace(recipe, model=replace(model, file=os.path.abspath(model_file), device="cpu"))
+
+
+def _require_same_tensors(saved: DenseLayout, built: DenseLayout) -> None:
+    if saved == built:
+        return
+    had, has = ({each.name: list(each.shape) for each in one.tensors} for one in (saved, built))
+    differences = [
+        f"{name} is {had.get(name, 'absent')} there and {has.get(name, 'absent')} here"
+        for name in had | has
+        if had.get(name) != has.get(name)
+    ]
+    raise InputError(
+        "the model does not have the checkpoint's tensors: "
+        + ("; ".join(differences[:5]) or "their order differs, or which of them are trained")
+    )

@@ -1,0 +1,113 @@
+"""Predictions and metrics for files, a piece at a time."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from pdtrain.core.batch import BadRow
+from pdtrain.core.errors import InputError, PdtrainError
+from pdtrain.data.stream import Piece, stream
+from pdtrain.serving.predictor import Predictor
+from pdtrain.storage import files
+from pdtrain.telemetry.metrics import Tally
+
+# A kept value must not add a column or a line to the output.
+_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+
+
+class Watcher(Protocol):
+    def advance(self, records: int, progress: float | None) -> None:
+        """Hear of the records so far, and of their share of the input if that is known."""
+
+    def bad_row(self, row: BadRow) -> None:
+        """Hear of a record that was allowed to be bad."""
+
+
+def predict_lines(
+    predictor: Predictor,
+    paths: Sequence[str],
+    keep: Sequence[str],
+    max_bad_rows: int | None,
+    watcher: Watcher,
+) -> Iterator[bytes]:
+    """Yield one tab-separated line per record: the kept columns, then the prediction."""
+    for piece in _pieces(predictor, paths, False, keep, max_bad_rows, watcher):
+        good = predictor.predict_batch(piece.batch)
+        predictions = np.full((len(piece.good), good.shape[1]), np.nan, np.float32)
+        predictions[piece.good] = good
+        kept = [[text.translate(_ESCAPES) for text in column] for column in piece.kept]
+        # numpy writes the shortest digits that read back as the same float32.
+        columns = [*kept, *predictions.T.astype(str).tolist()]
+        lines = [*map("\t".join, zip(*columns, strict=True)), ""]
+        yield "\n".join(lines).encode(errors="surrogateescape")
+
+
+def evaluate_files(
+    predictor: Predictor, paths: Sequence[str], max_bad_rows: int | None, watcher: Watcher
+) -> dict[str, float | None]:
+    tally = Tally(predictor.recipe.model.task)
+    for piece in _pieces(predictor, paths, True, (), max_bad_rows, watcher):
+        batch = piece.batch
+        predictions = predictor.predict_batch(batch)
+        tally.add(predictions, batch.labels, batch.weights, batch.groups, len(batch.bad))
+    return tally.result()
+
+
+def check_output(output: str, inputs: Sequence[str]) -> None:
+    """Refuse an output that cannot work, or would replace an input, before any work is done."""
+    if output == "-" or files.is_url(output):
+        return
+    if os.path.isdir(output):
+        raise InputError(f"--output {output} is a folder; name a file")
+    if not os.path.isdir(os.path.dirname(os.path.realpath(output))):
+        raise InputError(f"--output {output}: its folder does not exist")
+    if os.path.realpath(output) in map(os.path.realpath, inputs):
+        raise InputError(f"--output {output} is also an input; choose another file")
+
+
+def write_lines(output: str, lines: Iterable[bytes]) -> None:
+    """Write to standard output ("-"), a pipe or a device, or to a file that appears when whole."""
+    try:
+        if output == "-":
+            for text in lines:
+                sys.stdout.buffer.write(text)
+                sys.stdout.buffer.flush()
+        elif files.is_url(output):
+            files.write(output, lines)
+        elif os.path.exists(output) and not os.path.isfile(output):
+            with open(output, "wb") as device:
+                device.writelines(lines)
+        else:
+            files.write(os.path.realpath(output), lines)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        name = "standard output" if output == "-" else output
+        raise PdtrainError(f"cannot write {name}: {error.strerror or error}") from None
+
+
+def _pieces(
+    predictor: Predictor,
+    paths: Sequence[str],
+    labels: bool,
+    keep: Sequence[str],
+    max_bad_rows: int | None,
+    watcher: Watcher,
+) -> Iterator[Piece]:
+    recipe, records, bad_rows = predictor.recipe, 0, 0
+    allowed = recipe.data.max_bad_rows if max_bad_rows is None else max_bad_rows
+    for piece in stream(recipe, predictor.scaling, paths, labels=labels, keep=keep):
+        for row in piece.batch.bad:
+            bad_rows += 1
+            if bad_rows > allowed:
+                raise InputError(
+                    f"{row}\nThat is more than the {allowed:,} bad rows allowed; "
+                    "mend the row, or allow more with --max-bad-rows"
+                )
+            watcher.bad_row(row)
+        yield piece
+        records += len(piece.good)
+        watcher.advance(records, piece.progress)

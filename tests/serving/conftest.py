@@ -1,0 +1,26 @@
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from pdtrain.cli import serve
+from tests.serving.saved import SEVERAL_EMBEDDINGS, train_and_save
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    return train_and_save(tmp_path_factory.mktemp("saved"), embeddings=SEVERAL_EMBEDDINGS)
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Run a serving command in this process. Its errors are raised."""
+    app = typer.Typer()
+    for command in (serve.predict, serve.evaluate, serve.export):
+        app.command()(command)
+
+    def invoke(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result
+
+    return invoke
