@@ -1,0 +1,1 @@
+"""The input formats. Each says how a file is laid out, and cuts its records into tokens."""

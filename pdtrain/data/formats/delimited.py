@@ -1,0 +1,147 @@
+"""Tables: `csv`, `criteo`, and `parquet` once it is text."""
+
+import functools
+
+import numpy as np
+
+from pdtrain.core.arrays import F32, I32, U8, I32x2, I32x2In, I64x2In, U8In
+from pdtrain.core.jit import inline, kernel
+from pdtrain.data.formats.tokens import Fault, Tokenize, emit, reject
+from pdtrain.data.layout import Layout, after_mark
+from pdtrain.data.names import CRITEO, Columns
+from pdtrain.data.records import END, START, closing_quote
+from pdtrain.data.scan import (
+    CR,
+    LF,
+    QUOTE,
+    SPACE,
+    byte_at,
+    find,
+    lowest_bit,
+    matches,
+    prefetch,
+    trim,
+)
+from pdtrain.data.values import look_up, word_table
+from pdtrain.recipe.data import Data
+
+PARQUET_SEPARATOR, PARQUET_ITEM_SEPARATOR = "\x1f", "\x1e"
+# A cell needs a closer look if its first byte has the one bit, or its last byte the other.
+_FIRST, _LAST = 1, 2
+
+
+def describe(head: bytes, data: Data) -> Layout:
+    start = after_mark(head)
+    if data.format == "criteo" and data.columns in (None, CRITEO):
+        lines = head[start : 1 << 12].splitlines()[:5]
+        tabs = max((line.count(b"\t") for line in lines), default=39)
+        if tabs >= 38 and not head[start : start + 1].isalpha():
+            columns = tuple(CRITEO[tabs == 38 :])
+            return Layout(format="criteo", columns=columns, separator="\t", start=start)
+    from pdtrain.data.formats.dialect import sniff
+
+    return sniff(head, data)
+
+
+def tokenizer(layout: Layout, data: Data) -> Tokenize:
+    columns = Columns(layout.columns)
+    inner = np.zeros(len(layout.columns), np.uint8)
+    for name, separator in (data.lists or {}).items():
+        inner[columns.find(name)] = ord(
+            PARQUET_ITEM_SEPARATOR if _is_list(layout, name) else separator
+        )
+    missing = [word.encode() for word in data.missing if word]
+    unusual = np.zeros(256, np.uint8)
+    unusual[: SPACE + 1] = _FIRST | _LAST
+    unusual[[word[0] for word in missing] + [QUOTE]] |= _FIRST
+    unusual[[ord(layout.separator), LF, CR]] = 0
+    table = word_table(dict.fromkeys(missing, 0))
+    return functools.partial(_tokenize, ord(layout.separator), layout.quoted, inner, unusual, table)
+
+
+def _is_list(layout: Layout, name: str) -> bool:
+    return bool(Columns(layout.lists).find(name))
+
+
+@inline
+def _unquote(text: U8, start: int, end: int) -> int:
+    """Undo doubled quotes and unify line ends, in place. Return the new end."""
+    at = kept = start
+    while at < end:
+        byte = byte_at(text, at)
+        at += 1 + (byte == QUOTE or (byte == CR and byte_at(text, at + 1) == LF))
+        text[kept] = LF if byte == CR else byte
+        kept += 1
+    return kept
+
+
+@inline
+def _emit_items(
+    text: U8In, tokens: I32x2, count: int, column: int, at: int, end: int, separator: int
+) -> int:
+    if end - at >= 2 and byte_at(text, at) == ord("[") and byte_at(text, end - 1) == ord("]"):
+        at, end = at + 1, end - 1
+    while at < end:
+        stop = find(text, at, end, separator)
+        first, last = trim(text, at, stop)
+        count = emit(tokens, count, column, first, last)
+        at = stop + 1
+    return count
+
+
+@kernel
+def _tokenize(
+    separator: int,
+    quoted: bool,
+    inner: U8In,
+    unusual: U8In,
+    missing: I64x2In,
+    text: U8,
+    records: I32x2In,
+    tokens: I32x2,
+    values: F32,
+    firsts: I32,
+    faults: I32x2,
+) -> None:
+    count, width = 0, len(inner)
+    for record in range(len(records)):
+        if record + 4 < len(records):  # shuffled records lie all over the text
+            for ahead in range(0, 320, 64):
+                prefetch(text, records[record + 4, START] + ahead)
+        at, stop = np.int64(records[record, START]), np.int64(records[record, END])
+        base, column, filled = at, 0, 0
+        mask = matches(text, base, separator)  # the separators from `at` to `base` + 64
+        while at <= stop:
+            while mask == 0 and base + 64 < stop:
+                base += 64
+                mask = matches(text, base, separator)
+            end = min(base + lowest_bit(mask), stop)
+            mask &= mask - np.uint64(1)
+            first, last = at, end
+            edges = unusual[np.uint64(byte_at(text, at))] & _FIRST
+            if edges | unusual[np.uint64(byte_at(text, max(end - 1, at)))] & _LAST:
+                while first < end and byte_at(text, first) == SPACE:
+                    first += 1
+                if quoted and first < end and byte_at(text, first) == QUOTE:
+                    close = closing_quote(text, first, stop)
+                    end = find(text, close, stop, separator)
+                    after, tail = trim(text, min(close + 1, end), end)
+                    if after < tail or close == stop:
+                        reject(faults, record, Fault.QUOTE, min(column, width - 1), first, end)
+                    else:
+                        first, last = first + 1, _unquote(text, first + 1, close)
+                    base = end + 1
+                    mask = matches(text, base, separator)
+                first, last = trim(text, first, last)
+                if look_up(missing, text, first, last, False) >= 0:
+                    last = first
+            if column >= width:
+                filled += last - first  # spare empty cells do no harm
+            elif inner[np.uint64(column)]:
+                count = _emit_items(text, tokens, count, column, first, last, inner[column])
+            else:
+                count = emit(tokens, count, column, first, last)
+            at, column = end + 1, column + 1
+        if column < width or filled:
+            reject(faults, record, Fault.CELLS, column, records[record, START], stop)
+        firsts[record + 1] = count

@@ -1,0 +1,52 @@
+"""`libsvm`: `label [qid:N] index:value ... [# comment]`. All features are in one slot."""
+
+import numpy as np
+
+from pdtrain.core.arrays import F32, I32, U8, I32x2, I32x2In
+from pdtrain.core.jit import kernel
+from pdtrain.data.formats.tokens import Fault, Tokenize, emit, reject
+from pdtrain.data.layout import Layout, after_mark
+from pdtrain.data.records import END, START
+from pdtrain.data.scan import COLON, HASH, POINT, find, next_word, word_at
+from pdtrain.data.values import number_of
+from pdtrain.recipe.data import Data
+
+_LABEL, _QID, _FEATURES = range(3)
+_QID_PREFIX = np.uint32(int.from_bytes(b"qid:", "little"))
+
+
+def describe(head: bytes, data: Data) -> Layout:
+    columns = ("label", "qid", "features")
+    return Layout(format="libsvm", columns=columns, comments=True, start=after_mark(head))
+
+
+def tokenizer(layout: Layout, data: Data) -> Tokenize:
+    return _tokenize
+
+
+@kernel
+def _tokenize(
+    text: U8, records: I32x2In, tokens: I32x2, values: F32, firsts: I32, faults: I32x2
+) -> None:
+    count = 0
+    for record in range(len(records)):
+        stop = find(text, records[record, START], records[record, END], HASH)
+        start, end = next_word(text, records[record, START], stop)
+        if find(text, start, end, COLON) == end:
+            values[count] = 1
+            count = emit(tokens, count, _LABEL, start, end)
+            start, end = next_word(text, end, stop)
+        while start < end:
+            colon = find(text, start, end, COLON)
+            if colon == start or colon + 1 >= end:
+                reject(faults, record, Fault.TOKEN, -1, start, end)
+            elif np.uint32(word_at(text, start)) == _QID_PREFIX:
+                values[count] = 1
+                count = emit(tokens, count, _QID, colon + 1, end)
+            else:
+                values[count] = number_of(text, colon + 1, end, POINT)
+                if np.isinf(values[count]):
+                    reject(faults, record, Fault.NUMBER, _FEATURES, colon + 1, end)
+                count = emit(tokens, count, _FEATURES, start, colon)
+            start, end = next_word(text, end, stop)
+        firsts[record + 1] = count

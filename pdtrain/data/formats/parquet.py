@@ -1,0 +1,110 @@
+"""Parquet as the text of a table, so that it gives the very batches that the same CSV gives."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from pdtrain.core.errors import InputError
+from pdtrain.data.formats.delimited import PARQUET_ITEM_SEPARATOR, PARQUET_SEPARATOR
+from pdtrain.data.layout import Layout
+
+_BATCH_VALUES = 1 << 18
+_TEXT = pa.binary()
+
+
+class ParquetText:
+    def __init__(self, name: str, file: Any) -> None:
+        self._name = name
+        self.progress = 0.0
+        try:
+            self._file = pq.ParquetFile(file, buffer_size=1 << 18, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+        fields = [field for field in self._file.schema_arrow if _is_readable(field.type)]
+        self.layout = Layout(
+            format="parquet",
+            columns=tuple(field.name for field in fields),
+            separator=PARQUET_SEPARATOR,
+            quoted=True,
+            lists=tuple(field.name for field in fields if _is_list(field.type)),
+        )
+
+    def chunks(self) -> Iterator[bytes]:
+        metadata, done = self._file.metadata, 0
+        if not metadata.num_rows or not self.layout.columns:
+            return
+        group = metadata.row_group(0)
+        values = sum(group.column(index).num_values for index in range(group.num_columns))
+        rows = min(max(_BATCH_VALUES * group.num_rows // max(values, 1), 16), 16_384)
+        try:
+            for batch in self._file.iter_batches(rows, use_threads=False):
+                cells = [_cells(column) for column in batch.columns if _is_readable(column.type)]
+                # The separator before the line end keeps a row of one null from being blank.
+                lines = pc.binary_join_element_wise(
+                    *cells, b"\n", PARQUET_SEPARATOR.encode(), null_handling="replace"
+                )
+                done += len(batch)
+                self.progress = done / metadata.num_rows
+                yield _bytes_of(lines).tobytes()
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> InputError:
+        return InputError(f"{self._name}: this Parquet file is cut short or damaged ({error})")
+
+
+def _is_list(kind: Any) -> bool:
+    tests = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    return any(test(kind) for test in tests)
+
+
+def _is_readable(kind: Any) -> bool:
+    kind = kind.value_type if _is_list(kind) else kind
+    return not pa.types.is_nested(kind) and not isinstance(kind, pa.BaseExtensionType)
+
+
+def _bytes_of(texts: Any) -> Any:
+    _, offsets, content = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32)[texts.offset :]
+    return np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[len(texts)]]
+
+
+def _cells(column: Any) -> Any:
+    if _is_list(column.type):
+        ends = np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy())
+        items = _texts(column.flatten()).fill_null(b"")
+        # A last item that is empty would be lost.
+        items = pc.if_else(pc.equal(items, b""), b" ", items)
+        lists = pa.ListArray.from_arrays(pa.array(np.r_[0, ends], pa.int32()), items)
+        texts = pc.binary_join(lists, PARQUET_ITEM_SEPARATOR.encode())
+    else:
+        texts = _texts(column)
+    content = _bytes_of(texts)
+    if ((content < ord(PARQUET_ITEM_SEPARATOR)) | (content == 0x1F) | (content == ord('"'))).any():
+        doubled = pc.replace_substring(texts, '"', '""')
+        return pc.binary_join_element_wise(b'"', doubled, b'"', b"")
+    return texts
+
+
+def _texts(column: Any) -> Any:
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _texts(column.dictionary).take(column.indices)
+    if pa.types.is_floating(kind):
+        # Integers with nulls are often saved as floats, and Arrow would write 1e+10.
+        column = column.cast(pa.float32()) if pa.types.is_float16(kind) else column
+        wide = column.cast(pa.float64())
+        whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**63))
+        texts = _texts(pc.if_else(whole, wide, None).cast(pa.int64(), safe=False))
+        rest = pc.if_else(pc.or_(whole, pc.is_nan(wide)), None, column)
+        return pc.coalesce(texts, rest.cast(pa.string()).cast(_TEXT))
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+        return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+(\D|$)", r"\1").cast(
+            _TEXT
+        )
+    tests = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
+    return (column if any(test(kind) for test in tests) else column.cast(pa.string())).cast(_TEXT)

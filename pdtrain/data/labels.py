@@ -1,0 +1,37 @@
+"""How labels are spelt."""
+
+from pdtrain.data import assemble
+from pdtrain.data.keys import without_zero_fraction
+from pdtrain.recipe.data import Data
+from pdtrain.recipe.model import Task
+
+TRUTHS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
+
+
+def label_word(label: str | int) -> str:
+    """Return a label as kernels compare it: no ASCII capitals, last full stop or zero fraction."""
+    return without_zero_fraction(str(label).strip().removesuffix(".")).encode().lower().decode()
+
+
+def positives(data: Data) -> list[str | int]:
+    if data.positive is None:
+        return []
+    return data.positive if isinstance(data.positive, list) else [data.positive]
+
+
+def label_rule(data: Data, task: Task) -> tuple[int, dict[str, int], str]:
+    """Return the kind of label, the words that it knows, and what a message says is expected."""
+    if task == "regression":
+        return assemble.ANY_NUMBER, {}, "expected a number"
+    if task == "multiclass":
+        words = {label_word(name): index for index, name in enumerate(data.class_names or [])}
+        expected = f"expected one of the {len(words)} classes; see model.classes, data.class_names"
+        return assemble.CLASSES, words, expected
+    if data.positive is not None:
+        return (
+            assemble.POSITIVES,
+            dict.fromkeys(map(label_word, positives(data)), 1),
+            "expected one",
+        )
+    expected = "expected 0/1, ±1, true/false or yes/no; otherwise set data.positive or model.task"
+    return assemble.BINARY, TRUTHS, expected

@@ -1,0 +1,50 @@
+"""Column names: how they are compared, ordered and matched by patterns."""
+
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+CRITEO_DENSE = [f"I{number}" for number in range(1, 14)]
+CRITEO_SPARSE = [f"C{number}" for number in range(1, 27)]
+CRITEO = ["label", *CRITEO_DENSE, *CRITEO_SPARSE]
+
+
+def fold(name: str) -> str:
+    """Return what is left of a name without letter case and the manner of its spaces."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"c{number}" for number in range(1, count + 1))
+
+
+def natural(names: Iterable[str]) -> list[str]:
+    """Sort names with C2 before C10. A model then does not depend on the order of the columns."""
+
+    def order(name: str) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(24), name.casefold()), name
+
+    return sorted(names, key=order)
+
+
+class Columns:
+    """Finds a file's columns by the recipe's names: exactly if it can, else whatever their case."""
+
+    def __init__(self, names: Sequence[str], *, exact: bool = False) -> None:
+        self.names = list(names)
+        self._exact: dict[str, list[int]] = {}
+        self._folded: dict[str, list[int]] = {}
+        for index, name in enumerate(names):
+            self._exact.setdefault(name, []).append(index)
+            if not exact:
+                self._folded.setdefault(fold(name), []).append(index)
+
+    def find(self, name: str) -> list[int]:
+        return self._exact.get(name) or self._folded.get(fold(name), [])
+
+    def matching(self, pattern: str) -> list[str]:
+        found = [name for name in self._exact if fnmatch.fnmatchcase(name, pattern)]
+        if not found and self._folded:
+            found = [name for name in self._exact if fnmatch.fnmatchcase(fold(name), fold(pattern))]
+        return natural(found)

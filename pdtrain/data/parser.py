@@ -1,0 +1,240 @@
+"""Turns the records of one layout into a batch, as a recipe asks."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pdtrain.core.arrays import F32, I32, U8, U64, F32x2, I32x2
+from pdtrain.core.batch import Batch
+from pdtrain.core.errors import InputError, did_you_mean
+from pdtrain.data import assemble
+from pdtrain.data.formats.table import FORMATS, is_table, reader
+from pdtrain.data.formats.tokens import Fault, Tokenize
+from pdtrain.data.keys import namespace_of, seed_of
+from pdtrain.data.labels import label_rule
+from pdtrain.data.layout import Layout
+from pdtrain.data.names import Columns
+from pdtrain.data.records import END, START
+from pdtrain.data.scaling import Scaling
+from pdtrain.data.values import word_table
+from pdtrain.recipe.data import bucket_slot
+from pdtrain.recipe.schema import Recipe
+
+# The tokens of this much text are still in the processor's cache when they are assembled.
+_STEP_BYTES = 1 << 17
+MAX_CELLS = 1 << 28  # rows × slots, or rows × dense inputs, parsed at once
+
+
+class Tokens(NamedTuple):
+    """The tokens of some records: see `Tokenize`."""
+
+    tokens: I32x2
+    values: F32
+    firsts: I32
+    faults: I32x2
+
+
+@dataclass(slots=True)
+class Parsed:
+    batch: Batch  # the good records
+    reasons: dict[int, str]  # what is wrong with each of the others, in order
+
+
+def tokenize(cut: Tokenize, text: U8, records: I32x2, faults: I32x2) -> Iterator[Tokens]:
+    """Yield the tokens of the records, a few at a time and always in the same arrays."""
+    if not len(records):
+        return
+    sizes = records[:, END] - records[:, START] + 2
+    step = max(1, _STEP_BYTES * len(sizes) // int(sizes.sum()))
+    starts = range(0, len(sizes), step)
+    room = int(np.add.reduceat(sizes, starts).max())
+    tokens, values = np.empty((room, 3), np.int32), np.empty(room, np.float32)
+    firsts = np.zeros(step + 1, np.int32)
+    for start in starts:
+        part = Tokens(tokens, values, firsts, faults[start : start + step])
+        cut(text, records[start : start + step], *part)
+        yield part
+
+
+def find_column(columns: Columns, name: str) -> int:
+    found = columns.find(name)
+    if len(found) > 1:
+        raise InputError(f'{len(found)} columns are called "{name}"; rename all but one')
+    if not found:
+        listed = ", ".join(columns.names[:40]) + (", …" if len(columns.names) > 40 else "")
+        hint = did_you_mean(name, columns.names)
+        raise InputError(f'there is no column "{name}"{hint}. The columns are: {listed}')
+    return found[0]
+
+
+class Parser:
+    """Holds no state between calls. Raises InputError if the layout lacks a column."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        layout: Layout,
+        scaling: Scaling | None,
+        *,
+        labels: bool = True,
+        groups: bool = False,
+    ) -> None:
+        data = self._data = recipe.data
+        self._layout = layout
+        self._cut = reader(layout.format).tokenizer(layout, data)
+        columns = Columns(layout.columns, exact=FORMATS[layout.format].named)
+        uses = np.full((len(layout.columns), 4), -1, np.int64)
+
+        # A row's numbers: the dense inputs, others that are bucketed, then weight and label.
+        weight = [data.weight] if labels and data.weight else []
+        places, self._numbers = {}, 0
+        for name in dict.fromkeys([*(data.dense or []), *sorted(data.buckets), *weight]):
+            places[name] = self._numbers
+            uses[find_column(columns, name), :2] = self._numbers, data.width_of(name)
+            self._numbers += data.width_of(name)
+        self._numbers += 2
+        self._weighted = bool(weight)
+
+        # A row's keys: the sparse columns, then those that only crosses and the group need.
+        bucketed = set(map(bucket_slot, data.buckets))
+        crossed = [part for parts in data.crosses for part in parts if part not in bucketed]
+        group = [data.group] if groups and data.group else []
+        sources = list(dict.fromkeys([*(data.sparse or []), *crossed, *group]))
+        for slot, name in enumerate(sources):
+            seed = np.uint64(seed_of(namespace_of(data, name))).astype(np.int64)
+            uses[find_column(columns, name), 2:] = slot, seed
+        self._sources = len(sources)
+        self._group = sources.index(group[0]) if group else None
+        self._derive = None
+        if sources != data.slots:
+            from pdtrain.data.derive import Deriver
+
+            self._derive = Deriver(data, sources, places)
+
+        kind, words, self._expected_label = label_rule(data, recipe.model.task)
+        key_kind = assemble.HASHED
+        if data.raw_keys:
+            key_kind = assemble.PADDED if data.zero_is_padding else assemble.FILLED
+        self._rules = (
+            uses,
+            find_column(columns, data.label or "") if labels else -1,
+            kind if labels else assemble.NO_LABEL,
+            word_table({word.encode(): value for word, value in words.items()}),
+            find_column(columns, weight[0]) if weight else -1,
+            key_kind,
+            ord(layout.decimal),
+            len(sources),
+        )
+        self._valued = FORMATS[layout.format].valued
+        self._ragged = (
+            not is_table(layout.format) or bool(data.lists) or key_kind == assemble.PADDED
+        )
+        width = data.dense_width
+        self._mean = np.array(scaling.mean if scaling else [0] * width, np.float64)
+        self._scale = np.array(scaling.scale if scaling else [1] * width, np.float64)
+
+    def parse(self, text: U8, records: I32x2) -> Parsed:
+        """Parse the records in the order given. Quoted cells are rewritten in `text`."""
+        faults = np.zeros((len(records), 4), np.int32)
+        return self.assemble(text, tokenize(self._cut, text, records, faults), faults)
+
+    def assemble(self, text: U8, parts: Iterator[Tokens], faults: I32x2) -> Parsed:
+        """Make rows of tokens. The faults of the parts are views of `faults`."""
+        count, sources, rows = len(faults), self._sources, 0
+        if count * max(sources, self._numbers) > MAX_CELLS:
+            raise InputError(
+                f"{count:,} rows this wide are too many at once; lower data.task_slices"
+            )
+        numbers = np.empty((count, self._numbers), np.float32)
+        keys, values = np.empty(count * sources, np.uint64), np.empty(0, np.float32)
+        offsets = np.zeros(count * sources + 1 if self._ragged else 0, np.int32)
+        for part in parts:
+            if self._ragged:
+                used, records = int(offsets[rows * sources]), len(part.faults)
+                found = int(part.firsts[records])
+                room = used + found + records * sources
+                if room > len(keys):
+                    keys = _grown(keys, used, max(2 * room, found * count // records * 9 // 8))
+                if self._valued and len(values) < len(keys):
+                    values = _grown(values, used, len(keys))
+            rows = assemble.assemble(
+                *self._rules, text, *part, rows, numbers, keys, values, offsets
+            )
+        offsets = offsets[: rows * sources + 1]
+        used = offsets[-1] if self._ragged else rows * sources
+        batch = self._batch(numbers[:rows], keys[:used], values[:used], offsets)
+        bad = np.flatnonzero(faults[:, 0]).tolist() if rows < count else []
+        return Parsed(
+            batch, {record: self._reason(text, *faults[record].tolist()) for record in bad}
+        )
+
+    def _batch(self, numbers: F32x2, keys: U64, values: F32, offsets: I32) -> Batch:
+        rows, groups = len(numbers), np.empty(0, np.uint64)
+        if self._group is not None and self._ragged:
+            starts = offsets[self._group : -1 : self._sources]
+            present = offsets[self._group + 1 :: self._sources] > starts
+            groups = np.zeros(rows, np.uint64)
+            groups[present] = keys[starts[present]]
+        elif self._group is not None:
+            groups = keys[self._group :: self._sources].copy()
+        if self._derive:
+            keys, values, offsets = self._derive(numbers, keys, values, offsets)
+        if len(offsets) == len(keys) + 1 and (offsets[1:] > offsets[:-1]).all():
+            offsets = offsets[:0]
+        if (values == 1).all():
+            values = values[:0]
+        dense = np.empty((rows, len(self._mean)), np.float32)
+        log = self._data.dense_transform.startswith("log1p")
+        assemble.scale_dense(numbers, log, self._mean, self._scale, dense)
+        weights = numbers[: rows * self._weighted, assemble.WEIGHT].copy()
+        return Batch(
+            numbers[:, assemble.LABEL].copy(), weights, dense, keys, offsets, values, groups
+        )
+
+    def _reason(self, text: U8, fault: int, column: int, start: int, end: int) -> str:
+        found = text[start : min(end, start + 80)].tobytes().decode(errors="replace")
+        shown = json.dumps(found + "…" * (end > start + 80), ensure_ascii=False)
+        names = self._layout.columns
+        if fault == Fault.CELLS:
+            return f"expected {len(names)} columns, found {column}: {shown}"
+        if fault == Fault.TOKEN:
+            return f"expected {FORMATS[self._layout.format].shape}, found {shown}"
+        where = f'column "{names[column]}"' if column >= 0 else "after the last column"
+        if fault == Fault.WIDTH:
+            return f"{where}: expected {self._data.width_of(names[column])} numbers, found {start}"
+        if fault == Fault.LABEL and not found:
+            return f"{where}: the label is missing"
+        if fault == Fault.NUMBER and re.fullmatch(r"[-+]?\d+([.,' ]\d+)+", found):
+            return (
+                f'{where}: {shown} is not a number with the decimal mark "{self._layout.decimal}"; '
+                "set data.decimal, or save it without thousands separators"
+            )
+        complaints = {
+            Fault.QUOTE: "has text after its closing quote; double any quote inside a cell",
+            Fault.NUMBER: "is not a finite number",
+            Fault.ID: "is not an unsigned 64-bit integer, as data.raw_keys requires",
+            Fault.LABEL: f"is not a valid label ({self._expected_label})",
+            Fault.WEIGHT: "is a negative weight",
+            Fault.COUNT: "is not the count of the values that follow",
+        }
+        return f"{where}: {shown} {complaints[Fault(fault)]}"
+
+
+def _grown(array: "np.ndarray", used: int, size: int) -> "np.ndarray":
+    larger = np.empty(size, array.dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+def parser_for(
+    name: str, recipe: Recipe, layout: Layout, scaling: Scaling | None, **options: bool
+) -> Parser:
+    """Make the parser of the file `name`, which any error then names."""
+    try:
+        return Parser(recipe, layout, scaling, **options)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None

@@ -1,0 +1,150 @@
+"""Fills in what a recipe's [data] leaves out, and checks it against a sample of the files."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from pdtrain.core.batch import BadRow
+from pdtrain.core.errors import InputError, Problem, RecipeError, recipe_error
+from pdtrain.data.formats.table import FORMATS, detect
+from pdtrain.data.names import CRITEO, Columns
+from pdtrain.data.parser import parser_for
+from pdtrain.data.paths import expand
+from pdtrain.data.records import LINE
+from pdtrain.data.roles import resolve_roles
+from pdtrain.data.sample import Head, Sample, heads
+from pdtrain.data.source import open_source
+from pdtrain.data.targets import check_positives, resolve_classes
+from pdtrain.recipe.data import Data
+from pdtrain.recipe.schema import Recipe
+
+_LISTED_BAD_ROWS = 5
+# What a job that continues another takes from it, unless the recipe says otherwise.
+_INHERITED = ("label", "class_names", "lists", "widths", "raw_keys", "zero_is_padding")
+
+
+def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, list[str]]:
+    """Return the recipe with [data] resolved, and notices for the user.
+
+    `earlier` is the resolved [data] of the job or checkpoint that is being continued.
+    """
+    data, sample = look_at(recipe.data, earlier)
+    notices: list[str] = []
+    data = resolve_roles(data, sample, earlier, notices)
+    data, model = resolve_classes(data, recipe.model, sample)
+    recipe = msgspec.structs.replace(recipe, data=data, model=model)
+
+    # A resolved recipe names the columns, and is read by those names from here on.
+    assert isinstance(data.train, list) and isinstance(data.eval, list)
+    train = heads([path for path in data.train if path not in data.skip], data)
+    evaluation = heads(data.eval, data)
+    if data.eval and not evaluation:
+        raise recipe_error("data.eval", f"there are no rows in {_some(data.eval)}")
+    _parse(recipe, train, notices, groups=bool(data.eval_fraction))
+    _parse(recipe, evaluation, notices, groups=True)
+    if earlier is None:
+        check_positives(data, sample)
+    return recipe, notices
+
+
+def look_at(data: Data, earlier: Data | None = None) -> tuple[Data, Sample]:
+    """Resolve the files and their format, and open a sample of the training data."""
+    data = _with_files(data)
+    assert isinstance(data.train, list)
+    changes: dict[str, Any] = {}
+    if earlier:
+        changes = {key: getattr(earlier, key) for key in _INHERITED if getattr(data, key) is None}
+    changes |= _format(data, earlier)
+    if changes["format"] == "criteo" and data.columns is None:
+        changes["columns"] = CRITEO
+    elif earlier and data.columns is None and not FORMATS[changes["format"]].named:
+        changes["columns"] = earlier.columns
+    data = msgspec.structs.replace(data, **changes)
+    found = heads(data.train, data)
+    if not found:
+        raise recipe_error("data.train", f"there are no rows in {_some(data.train)}")
+    return data, Sample(found, data)
+
+
+def _some(paths: list[str]) -> str:
+    return paths[0] + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+
+
+def _with_files(data: Data) -> Data:
+    problems: list[Problem] = []
+    files: dict[str, Any] = {}
+    for key in ("train", "eval", "skip"):
+        with _noting(f"data.{key}", problems):
+            files[key] = expand(getattr(data, key))
+    if files.get("train") == []:
+        problems.append(Problem("data.train", "the list is empty"))
+    if "train" in files and (
+        strays := [p for p in files.get("skip", []) if p not in files["train"]]
+    ):
+        problems.append(Problem("data.skip", f"{_some(strays)} is not in data.train"))
+    if data.eval and data.eval_fraction:
+        problems.append(Problem("data.eval_fraction", "give either this or data.eval, not both"))
+    separators = {f"data.lists.{name}": each for name, each in (data.lists or {}).items()}
+    for key, each in ({"data.separator": data.separator or ","} | separators).items():
+        if not each.isascii() or each in '"\r\n\0':
+            problems.append(Problem(key, "use an ASCII character other than a quote or line end"))
+    if problems:
+        raise RecipeError(problems)
+    return msgspec.structs.replace(data, **files)
+
+
+@contextlib.contextmanager
+def _noting(key: str, problems: list[Problem]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems.append(Problem(key, str(error)))
+
+
+def _format(data: Data, earlier: Data | None) -> dict[str, Any]:
+    name, order = data.format, data.slot_order
+    if earlier and FORMATS[earlier.format or "csv"].shape:
+        name, order = name or earlier.format, order or earlier.slot_order
+    for path in data.train:
+        if name and (order or name != "slot"):
+            break
+        with open_source(path, data.encoding) as source:
+            if source.head.strip():
+                name = name or ("csv" if data.separator and not source.layout else detect(source))
+                if name == "slot":
+                    from pdtrain.data.formats.slot import is_reversed
+
+                    order = order or ("value:slot" if is_reversed(source.head) else "slot:value")
+    return {"format": name or "csv", "slot_order": order}
+
+
+def _parse(recipe: Recipe, found: list[Head], notices: list[str], *, groups: bool) -> None:
+    """Parse the first rows of some files as the job will."""
+    data, bad, rows = recipe.data, [], 0
+    known = Columns(data.columns or [])
+    for head in found:
+        layout, block = head.layout, head.block
+        parsed = parser_for(head.path, recipe, layout, None, groups=groups).parse(
+            block.text, block.records
+        )
+        rows += len(parsed.batch)
+        for row, reason in parsed.reasons.items():
+            line = (
+                row + 1
+                if layout.format == "parquet"
+                else block.line + int(block.records[row, LINE])
+            )
+            bad.append(BadRow(head.path, line, reason))
+        if layout.title_rows:
+            notices.append(f"{head.path}: passing over {layout.title_rows} title row(s) at the top")
+        if new := [name for name in layout.columns if not known.find(name)]:
+            notices.append(f"{head.path}: ignoring the new column(s) {', '.join(new)}")
+    if len(bad) > data.max_bad_rows or (bad and not rows):
+        problems = [Problem(f"{row.path}:{row.line}", row.reason) for row in bad[:_LISTED_BAD_ROWS]]
+        advice = f"mend them, or allow more than {data.max_bad_rows:,}"
+        if not rows:
+            advice = f'check that the format is "{data.format}", and the label'
+        summary = f"{len(bad):,} of the first {rows + len(bad):,} rows cannot be read; {advice}"
+        raise RecipeError([*problems, Problem("data.max_bad_rows" if rows else "data", summary)])

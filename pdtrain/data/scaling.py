@@ -1,0 +1,10 @@
+"""How dense inputs are standardised."""
+
+import msgspec
+
+
+class Scaling(msgspec.Struct, frozen=True):
+    """Dense input i is (transform(x) - mean[i]) * scale[i]. A missing x is 0."""
+
+    mean: tuple[float, ...]
+    scale: tuple[float, ...]

@@ -1,0 +1,173 @@
+"""A file, a URL or standard input as chunks of UTF-8 text, however it is packed and encoded."""
+
+import codecs
+import contextlib
+import importlib
+import io
+import itertools
+import os
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from pdtrain.core.errors import InputError, recipe_error
+from pdtrain.data.layout import Layout
+from pdtrain.storage.files import is_url, remote
+
+CHUNK = 1 << 18
+MAX_RECORD_BYTES = 4 << 20
+
+_PACKED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh9": "bz2", b"\xfd7zXZ": "lzma"}
+_CONTROLS = bytes([0, *range(2, 9), *range(14, 27)])  # Hive parts its columns with byte 1
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("pdtrain-1252", _as_windows_1252)
+
+
+class Source:
+    """One pass over a text. Use `open_source`."""
+
+    def __init__(self, path: str, encoding: str | None, stack: contextlib.ExitStack) -> None:
+        self.name = "standard input" if path == "-" else path
+        self.layout: Layout | None = None  # known beforehand for Parquet only
+        # The text so far is a local file's own bytes, so it can be read again from there.
+        self.verbatim = path != "-" and not is_url(path)
+        self._size = 0
+        self._file = self._open(path, stack)
+        self._parquet: Any = None
+        magic = self._file.peek(8)
+        if magic.startswith(b"PAR1"):
+            from pdtrain.data.formats.parquet import ParquetText
+
+            self._parquet = ParquetText(self.name, self._seekable(stack))
+            self.layout, self.verbatim, self._chunks = (
+                self._parquet.layout,
+                False,
+                self._parquet.chunks(),
+            )
+        else:
+            self._chunks = self._decode(self._unpack(magic), encoding)
+        # The start of the text: a whole line at least, unless that is over the limit.
+        self.head = b""
+        for chunk in self._chunks:
+            self.head += chunk
+            has_line = len(self.head) >= CHUNK // 2 and (b"\n" in chunk or b"\r" in chunk)
+            if has_line or len(self.head) > MAX_RECORD_BYTES:
+                break
+
+    def chunks(self) -> Iterator[bytes]:
+        """Yield the whole text, head first."""
+        return itertools.chain([self.head], self._chunks)
+
+    @property
+    def progress(self) -> float | None:
+        if self._parquet:
+            return float(self._parquet.progress)
+        return min(1.0, self._file.tell() / self._size) if self._size else None
+
+    def _open(self, path: str, stack: contextlib.ExitStack) -> io.BufferedReader:
+        raw: Any
+        if path == "-":
+            raw = sys.stdin.buffer
+        elif is_url(path):
+            system, key = stack.enter_context(remote(path))
+            raw = stack.enter_context(system.open(key, "rb", block_size=8 << 20))
+            self._size = raw.size or 0
+        else:
+            raw = stack.enter_context(open(path, "rb", buffering=0))  # noqa: SIM115
+            self._size = os.fstat(raw.fileno()).st_size
+        file = io.BufferedReader(raw)
+        stack.callback(lambda: file.closed or file.detach())  # standard input stays open
+        return file
+
+    def _seekable(self, stack: contextlib.ExitStack) -> Any:
+        if self._size:
+            return self._file
+        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(self._file, copy)
+        return copy
+
+    def _unpack(self, magic: bytes) -> Iterator[bytes]:
+        packing = next((name for start, name in _PACKED.items() if magic.startswith(start)), None)
+        if packing is None:
+            yield from iter(lambda: self._file.read(CHUNK), b"")
+            return
+        import lzma
+
+        self.verbatim = False
+        if packing == "zstd":
+            import pyarrow
+
+            stream = pyarrow.CompressedInputStream(self._file, "zstd")
+        else:
+            stream = importlib.import_module(packing).open(self._file)
+        try:
+            yield from iter(lambda: stream.read(CHUNK), b"")
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            raise InputError(
+                f"{self.name}: this {packing} file is cut short or damaged ({error}); copy it again"
+            ) from None
+
+    def _decode(self, chunks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
+        first = next(chunks, b"")
+        if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-32" if first.startswith(codecs.BOM_UTF32_LE) else "utf-16"
+        if encoding is None:
+            self._refuse_binary(first[:4096])
+        else:
+            self.verbatim = False
+        decoder = _decoder(encoding)
+        surplus = line = 0
+        for chunk in itertools.chain([first], chunks, [b""]):
+            if encoding is None and chunk.isascii() and not decoder.getstate()[0]:
+                yield chunk
+                continue
+            try:
+                text = decoder.decode(chunk, not chunk).encode()
+            except UnicodeError as error:
+                raise InputError(
+                    f"{self.name}: after line {line}, the text is not {encoding} ({error}); "
+                    "check data.encoding"
+                ) from None
+            line += text.count(b"\n")
+            surplus += len(text) - len(chunk)  # a byte of Windows-1252 becomes two or three
+            self.verbatim &= surplus + len(decoder.getstate()[0]) == 0
+            yield text
+
+    def _refuse_binary(self, start: bytes) -> None:
+        if start.startswith(b"PK\x03\x04"):
+            raise InputError(f"{self.name} is a zip file or a workbook; unzip it, or save as CSV")
+        if len(start) - len(start.translate(None, _CONTROLS)) > len(start) / 25:
+            raise InputError(
+                f"{self.name} is a binary file, not text or Parquet. If it is UTF-16 without a "
+                'byte-order mark, set data.encoding = "utf-16-le"'
+            )
+
+
+def _decoder(encoding: str | None) -> codecs.IncrementalDecoder:
+    if encoding is None:
+        return codecs.getincrementaldecoder("utf-8")("pdtrain-1252")
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise recipe_error("data.encoding", f'"{encoding}" is not a known encoding') from None
+    return codecs.getincrementaldecoder(encoding)()
+
+
+@contextlib.contextmanager
+def open_source(path: str, encoding: str | None) -> Iterator[Source]:
+    try:
+        with contextlib.ExitStack() as stack:
+            yield Source(path, encoding, stack)
+    except OSError as error:
+        if isinstance(error.__cause__, InputError):  # `remote` wraps whatever is raised inside
+            raise error.__cause__ from None
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None

@@ -1,0 +1,60 @@
+"""Checks the labels that a recipe names against a sample, and finds a task's classes."""
+
+import msgspec
+
+from pdtrain.core.errors import did_you_mean, recipe_error
+from pdtrain.data.labels import label_word, positives
+from pdtrain.data.names import natural
+from pdtrain.data.sample import Sample
+from pdtrain.recipe.data import Data
+from pdtrain.recipe.model import Model
+
+MAX_CLASSES = 10_000
+
+
+def resolve_classes(data: Data, model: Model, sample: Sample) -> tuple[Data, Model]:
+    if data.positive is not None and model.task != "binary":
+        raise recipe_error("data.positive", f'it has no meaning for the task "{model.task}"')
+    if model.task != "multiclass":
+        if data.class_names:
+            raise recipe_error("data.class_names", 'it needs model.task = "multiclass"')
+        return data, model
+    names = data.class_names or _class_names(data, model, sample)
+    if len(set(map(label_word, names))) < len(names):
+        raise recipe_error("data.class_names", "a class is listed twice")
+    if not 2 <= len(names) <= MAX_CLASSES:
+        raise recipe_error(
+            "model.classes",
+            f'"{data.label}" gives {len(names):,} classes, but there must be 2 to {MAX_CLASSES:,}; '
+            "list them in data.class_names, or choose another task",
+        )
+    if model.classes not in (None, len(names)):
+        text = f"it is {model.classes}, but there are {len(names)} labels: {', '.join(names[:20])}"
+        raise recipe_error("model.classes", text + "; list them all in data.class_names")
+    replace = msgspec.structs.replace
+    return replace(data, class_names=names), replace(model, classes=len(names))
+
+
+def _class_names(data: Data, model: Model, sample: Sample) -> list[str]:
+    counts = sample.counts(data.label or "")
+    labels = {label_word(label): label for label in sorted(counts, reverse=True)}
+    numbers = {label: label_word(label) for label in counts}
+    numbers = {label: word for label, word in numbers.items() if word.isdecimal() and len(word) < 5}
+    # Among numbered classes, a stray word or negative number is a bad row.
+    if numbers and sum(counts[label] for label in numbers) >= 0.9 * counts.total():
+        return list(map(str, range(model.classes or max(map(int, numbers.values())) + 1)))
+    return natural(labels.values())
+
+
+def check_positives(data: Data, sample: Sample) -> None:
+    """A misspelt `positive` would make every row a negative without a word."""
+    if data.positive is None:
+        return
+    seen = sample.counts(data.label or "")
+    words = set(map(label_word, seen))
+    if len(words) > 1 and words.isdisjoint(map(label_word, positives(data))):
+        common = ", ".join(f'"{label}"' for label, _ in seen.most_common(8))
+        hint = did_you_mean(str(data.positive), seen)
+        raise recipe_error(
+            "data.positive", f"no sampled row has it{hint}. The labels are: {common}"
+        )
