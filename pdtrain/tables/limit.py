@@ -33,7 +33,8 @@ class RowLimit:
 
     @property
     def bytes(self) -> int:
-        return self._members.nbytes + 4 * int(self._store.ledger["used_heads"])
+        evicted = sum(keys.nbytes + born.nbytes for keys, born in self._evicted)
+        return self._members.nbytes + 4 * int(self._store.ledger["used_heads"]) + evicted
 
     def enrol(self, rows: I32, born: int) -> None:
         """Add new rows to their buckets."""

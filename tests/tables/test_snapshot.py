@@ -1,0 +1,158 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from pdtrain.core.errors import PdtrainError
+from pdtrain.tables import snapshot as snapshots
+from tests.tables.helpers import (
+    content,
+    evicted_in,
+    hashes_of,
+    make,
+    push,
+    random_push,
+    saved,
+)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(snapshots, "BLOCK_BYTES", 16 << 10)
+
+
+def apply_delta(rows, blocks):
+    changed, evicted = hashes_of(blocks), evicted_in(blocks)
+    assert not changed.keys() & evicted
+    for key in evicted:
+        del rows[key]  # only a key of the parent is listed, and once
+    rows.update(changed)
+
+
+def test_a_delta_holds_the_rows_changed_since_the_last_commit():
+    table = make()
+    push(table, range(100))
+    saved(table)
+    assert saved(table, delta=True) == []
+    push(table, [3, 200])
+    assert hashes_of(saved(table, delta=True, committed=False)).keys() == {3, 200}
+    push(table, [4])
+    snapshot = table.snapshot(delta=True)
+    push(table, [4, 5])
+    assert hashes_of(snapshot.blocks()).keys() == {3, 4, 200}
+    snapshot.close(committed=True)
+    assert hashes_of(saved(table, delta=True)).keys() == {4, 5}
+
+
+def test_loaded_rows_are_not_in_a_delta():
+    table, restored = make(), make()
+    push(table, range(100))
+    restored.load(saved(table)[0])
+    push(restored, [7])
+    assert hashes_of(saved(restored, delta=True)).keys() == {7}
+
+
+def test_a_chain_of_deltas_gives_the_table_whatever_is_pushed_and_evicted_meanwhile(small_blocks):
+    random, table, rows, evictions = np.random.default_rng(0), make(max_rows=2048), {}, 0
+    for save in range(25):
+        table.push([random_push(table, random, 700, 9000)], save, 1.0)
+        expected, snapshot, blocks = content(table), table.snapshot(delta=save > 0), []
+        for block in snapshot.blocks():
+            blocks.append(block)
+            table.push([random_push(table, random, 200, 9000)], save, 1.0)
+        committed = save == 0 or random.random() < 0.6
+        snapshot.close(committed)
+        if committed:
+            apply_delta(rows, blocks)
+            evictions += len(evicted_in(blocks))
+            assert rows == expected
+    assert evictions > 500
+
+
+@pytest.mark.parametrize("delta", [False, True])
+def test_a_writer_thread_sees_one_moment_while_the_table_changes_and_grows(small_blocks, delta):
+    random, table, overlaps = np.random.default_rng(1), make(max_rows=90_000, embedx_threshold=2), 0
+    push(table, range(30_000), show=30)
+    rows = hashes_of(saved(table))
+    with ThreadPoolExecutor(1) as writer:
+        for save in range(5):
+            table.push([random_push(table, random, 20_000, 200_000)], save, 1.0)
+            expected, snapshot = content(table), table.snapshot(delta)
+            writing = writer.submit(list, snapshot.blocks())
+            while not writing.done():
+                table.push([random_push(table, random, 2000, 200_000)], save, 1.0)
+                overlaps += 1
+            snapshot.close(committed=True)
+            rows = rows if delta else {}
+            apply_delta(rows, writing.result())
+            assert rows == expected
+    assert overlaps
+
+
+def test_a_row_that_changes_while_the_writer_copies_it_keeps_its_old_value(monkeypatch):
+    table = make(embedx_threshold=0)
+    push(table, range(100))
+    expected, snapshot, copy = content(table), table.snapshot(delta=False), table._store.copy
+
+    def copy_after_a_push(rows):
+        monkeypatch.undo()
+        push(table, range(40, 60))
+        return copy(rows)
+
+    table._store.reserve(1000)
+    monkeypatch.setattr(table._store, "copy", copy_after_a_push)
+    assert hashes_of(snapshot.blocks()) == expected
+    snapshot.close(committed=False)
+    assert content(table) != expected
+
+
+@pytest.fixture
+def at_the_cap(monkeypatch, small_blocks):
+    """Return a table whose snapshot has set aside all it may, and an event set by the next wait."""
+    monkeypatch.setattr(snapshots, "MIN_ASIDE_BYTES", 0)
+    table, is_waiting = make(embedx_threshold=0), threading.Event()
+    push(table, range(20_000))
+    expected, snapshot, wait = content(table), table.snapshot(delta=False), table._lock.wait
+    for start in range(0, 5000, 500):
+        push(table, range(start, start + 500))
+    assert 0.2 <= snapshot.aside_bytes / table.bytes <= 0.25
+    monkeypatch.setattr(table._lock, "wait", lambda timeout: is_waiting.set() or wait(timeout))
+    return table, snapshot, expected, is_waiting
+
+
+@pytest.mark.parametrize("writer", ["goes on", "fails"])
+def test_at_the_cap_a_push_waits_for_the_writer(at_the_cap, writer):
+    table, snapshot, expected, is_waiting = at_the_cap
+    with ThreadPoolExecutor(1) as pserver:
+        pushing = pserver.submit(push, table, range(5000, 6000))
+        assert is_waiting.wait(30)
+        assert not pushing.done()
+        if writer == "goes on":
+            assert hashes_of(snapshot.blocks()) == expected
+        else:
+            snapshot.close(committed=False)
+        pushing.result(30)
+
+
+def test_a_writer_that_hangs_loses_its_save_and_training_goes_on(at_the_cap, monkeypatch):
+    table, snapshot, _, is_waiting = at_the_cap
+    monkeypatch.setattr(snapshots, "PATIENCE_S", 0.01)
+    push(table, [1])
+    assert is_waiting.is_set()
+    with pytest.raises(PdtrainError, match="given up"):
+        list(snapshot.blocks())
+
+
+def test_closing_midway_ends_the_blocks_and_frees_the_table(small_blocks):
+    table = make()
+    push(table, range(20_000))
+    snapshot = table.snapshot(delta=False)
+    blocks = snapshot.blocks()
+    next(blocks)
+    with pytest.raises(RuntimeError, match="already"):
+        table.snapshot(delta=False)
+    snapshot.close(committed=False)
+    snapshot.close(committed=True)  # too late to count
+    assert list(blocks) == []
+    assert len(hashes_of(saved(table, delta=True))) == 20_000
