@@ -1,12 +1,9 @@
-"""The kernels that every format shares: from tokens to rows of keys and numbers."""
+"""From tokens to rows of keys and numbers, for a plain table. `ragged` does all other data."""
 
 import numpy as np
 
 from pdtrain.core.arrays import (
-    F32,
-    I32,
     U64,
-    F32In,
     F32x2,
     F32x2In,
     F64In,
@@ -18,21 +15,26 @@ from pdtrain.core.arrays import (
 from pdtrain.core.jit import inline, kernel
 from pdtrain.data.formats.tokens import Fault, reject
 from pdtrain.data.scan import POINT, byte_at
-from pdtrain.data.values import drop_zero_fraction, integer_of, key_of, look_up, number_of
+from pdtrain.data.values import (
+    drop_zero_fraction,
+    key_of,
+    look_up,
+    number_of,
+    quick_key,
+    quick_number,
+)
 
 # What a column is used for: where its numbers go and how many they are, and which slot its keys
 # go to and with which seed. -1 is nowhere.
 NUMBER, WIDTH, SLOT, SEED = range(4)
 # The last two numbers of a row.
 WEIGHT, LABEL = -2, -1
-# Kinds of label: none; any number; 1, 0, -1 or a known word; a known word, else 0; a known word.
-NO_LABEL, ANY_NUMBER, BINARY, POSITIVES, CLASSES = range(5)
-# Kinds of key. With PADDED, id 0 is dropped. With FILLED, a slot without ids gets id 0.
-HASHED, PADDED, FILLED = range(3)
+# Kinds of label: any number; 1, 0, -1 or a known word; a known word, else 0; a known word.
+ANY_NUMBER, BINARY, POSITIVES, CLASSES = range(4)
 
 
 @inline
-def _label(text: U8In, start: int, end: int, point: int, kind: int, words: I64x2In) -> float:
+def read_label(text: U8In, start: int, end: int, point: int, kind: int, words: I64x2In) -> float:
     """Read a label. One that is empty or not allowed is not finite."""
     if kind <= BINARY or start == end:
         number = number_of(text, start, end, point)
@@ -46,113 +48,78 @@ def _label(text: U8In, start: int, end: int, point: int, kind: int, words: I64x2
 
 
 @kernel
-def assemble(
+def assemble_table(
     uses: I64x2In,
     label_column: int,
     label_kind: int,
     label_words: I64x2In,
     weight_column: int,
-    key_kind: int,
     point: int,
     slots: int,
     text: U8In,
     tokens: I32x2,
-    token_values: F32In,
     firsts: I32In,
     faults: I32x2,
     row: int,
     numbers: F32x2,
     keys: U64,
-    values: F32,
-    offsets: I32,
 ) -> int:
     """Append the good records from `row` on, and return the new number of rows.
 
-    Without `offsets`, every record has exactly one token for each column.
+    A record has exactly one token for each column, and keys are hashed. Each record's cells first
+    take a path without branches; those for which that did not do are then read again.
     """
-    ragged, last = len(offsets) > 0, numbers.shape[1]
-    seen = np.zeros(len(uses), np.int64)
-    places = np.zeros(slots, np.int64)
-    pending = np.empty(firsts[len(faults)] if ragged else 0, np.uint64)
+    flat, last = tokens.reshape(-1), numbers.shape[1]
+    # Where each key's and each number's token starts, counted from the record's first.
+    key_at, number_at = np.empty(slots, np.uint64), np.empty(last - 2, np.uint64)
+    seeds, again = np.empty(slots, np.uint64), np.empty(slots + last, np.int64)
+    for column in range(len(uses)):
+        if uses[column, SLOT] >= 0:
+            key_at[uses[column, SLOT]], seeds[uses[column, SLOT]] = 3 * column, uses[column, SEED]
+        if uses[column, NUMBER] >= 0:
+            number_at[uses[column, NUMBER]] = 3 * column
     for record in range(len(faults)):
         if faults[record, 0]:
             continue
-        if ragged:
-            for at in range(last):
-                numbers[row, at] = np.nan
-            for at in range(len(seen)):
-                seen[at] = 0
-            for at in range(slots):
-                places[at] = 0
-        label, weight = np.nan, np.nan
-        for token in range(np.uint64(firsts[record]), np.uint64(firsts[record + 1])):
-            column = np.uint32(tokens[token, 0])
-            start, end = np.int64(tokens[token, 1]), np.int64(tokens[token, 2])
-            slot = uses[column, SLOT]
-            if slot >= 0:
-                if key_kind == HASHED:
-                    key = key_of(text, start, end, np.uint64(uses[column, SEED]), point)
-                else:
-                    key, is_id = integer_of(
-                        text, start, drop_zero_fraction(text, start, end, point)
-                    )
-                    if not is_id:
-                        reject(faults, record, Fault.ID, column, start, end)
-                if not ragged:
-                    keys[np.uint64(row * slots + slot)] = key
-                elif key_kind == PADDED and key == 0:
-                    slot = -1
-                else:
-                    pending[token] = key
-                    places[slot] += 1
-            place = uses[column, NUMBER]
-            if place >= 0:
-                number = number_of(text, start, end, point)
-                if number == np.inf:
-                    reject(faults, record, Fault.NUMBER, column, start, end)
-                if ragged:
-                    place += min(seen[column], uses[column, WIDTH] - 1)
-                    seen[column] += 1
-                numbers[np.uint64(row), np.uint64(place)] = number
-                if column == weight_column:
-                    weight = number
-                    if weight < 0:
-                        reject(faults, record, Fault.WEIGHT, column, start, end)
-            elif column == label_column:
-                repeated = not np.isnan(label)
-                label = _label(text, start, end, point, label_kind, label_words)
-                if repeated or not np.isfinite(label):
-                    reject(faults, record, Fault.LABEL, column, start, end)
-            if ragged:
-                tokens[token, 0] = slot
-        if label_kind != NO_LABEL and np.isnan(label):
-            reject(faults, record, Fault.LABEL, label_column, 0, 0)
-        if ragged:
-            for at in range(len(seen)):
-                if seen[at] != 0 and seen[at] != uses[at, WIDTH]:
-                    reject(faults, record, Fault.WIDTH, at, seen[at], seen[at])
-        if faults[record, 0]:
-            continue
-        numbers[row, last + LABEL] = 0 if label_kind == NO_LABEL else label
+        first, first_key = firsts[record], np.uint64(row * slots)
+        starts, ends = np.uint64(3 * first + 1), np.uint64(3 * first + 2)
+        left = 0
+        for at in range(slots):
+            token = key_at[at]
+            key, done = quick_key(text, flat[starts + token], flat[ends + token], seeds[at])
+            keys[first_key + np.uint64(at)], again[np.uint64(left)] = key, at
+            left += not done
+        for each in range(left):
+            at = again[each]
+            token = key_at[at]
+            key = key_of(text, flat[starts + token], flat[ends + token], seeds[at], point)
+            keys[first_key + np.uint64(at)] = key
+        left = 0
+        for at in range(last - 2):
+            token = number_at[at]
+            number, done = quick_number(text, flat[starts + token], flat[ends + token])
+            numbers[np.uint64(row), at], again[np.uint64(left)] = number, at
+            left += not done
+        for each in range(left):
+            token = number_at[again[each]]
+            start, end = flat[starts + token], flat[ends + token]
+            numbers[row, again[each]] = number = number_of(text, start, end, point)
+            if number == np.inf:
+                reject(faults, record, Fault.NUMBER, token // np.uint64(3), start, end)
+        label, weight = 0.0, np.nan
+        if weight_column >= 0:
+            weight = numbers[row, uses[weight_column, NUMBER]]
+            if weight < 0:
+                start, end = tokens[first + weight_column, 1], tokens[first + weight_column, 2]
+                reject(faults, record, Fault.WEIGHT, weight_column, start, end)
+        if label_column >= 0:
+            start, end = tokens[first + label_column, 1], tokens[first + label_column, 2]
+            label = read_label(text, start, end, point, label_kind, label_words)
+            if not np.isfinite(label):
+                reject(faults, record, Fault.LABEL, label_column, start, end)
+        numbers[row, last + LABEL] = label
         numbers[row, last + WEIGHT] = 1 if np.isnan(weight) else weight
-        if ragged:
-            used = np.int64(offsets[row * slots])
-            for at in range(slots):
-                count, places[at] = places[at], used
-                if count == 0 and key_kind == FILLED:
-                    keys[used], count = 0, 1
-                    if len(values):
-                        values[used] = 1
-                used += count
-                offsets[row * slots + at + 1] = used
-            for each in range(firsts[record], firsts[record + 1]):
-                slot = tokens[each, 0]
-                if slot >= 0:
-                    keys[places[slot]] = pending[each]
-                    if len(values):
-                        values[places[slot]] = token_values[each]
-                    places[slot] += 1
-        row += 1
+        row += faults[record, 0] == 0
     return row
 
 

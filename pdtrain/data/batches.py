@@ -1,4 +1,4 @@
-"""Cutting, joining and reordering batches."""
+"""Joining and reordering batches."""
 
 from collections.abc import Sequence
 
@@ -6,24 +6,6 @@ import numpy as np
 
 from pdtrain.core.arrays import I32, I64
 from pdtrain.core.batch import Batch
-
-
-def rows_of(batch: Batch, start: int, stop: int, slots: int) -> Batch:
-    """Return a run of rows. Only offsets are copied."""
-    offsets, first, last = batch.offsets, start * slots, stop * slots
-    if len(offsets):
-        offsets = offsets[first : last + 1]
-        first, last = offsets[0], offsets[-1]
-        offsets = offsets - first
-    return Batch(
-        batch.labels[start:stop],
-        batch.weights[start:stop],
-        batch.dense[start:stop],
-        batch.keys[first:last],
-        offsets,
-        batch.values[first:last],
-        batch.groups[start:stop],
-    )
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:

@@ -1,6 +1,7 @@
 """A job's training or evaluation data, read one task at a time."""
 
 import bisect
+import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from pdtrain.core.arrays import I64, U8
 from pdtrain.core.batch import BadRow, Batch
 from pdtrain.core.errors import InputError
-from pdtrain.data.batches import concatenate, reorder, rows_of
+from pdtrain.data.batches import concatenate, reorder
 from pdtrain.data.index import MARK, STRIDE, Index
 from pdtrain.data.layout import Layout
 from pdtrain.data.parser import Parser, parser_for
@@ -33,8 +34,8 @@ _SAMPLE_ROWS, _SAMPLE_RUN = 16_384, 128
 class Task:
     """A task's rows, in the order in which they are trained on."""
 
-    def __init__(self, batch: Batch, slots: int, holes: list[int], bad: dict[int, BadRow]) -> None:
-        self._batch, self._slots = batch, slots
+    def __init__(self, batch: Batch, holes: list[int], bad: dict[int, BadRow]) -> None:
+        self._batch = batch
         self._holes = holes  # the positions without a row, in order
         self._bad = bad
 
@@ -46,7 +47,11 @@ class Task:
             bisect.bisect_left(self._holes, start),
             bisect.bisect_left(self._holes, stop),
         )
-        batch = rows_of(self._batch, start - before, stop - within, self._slots)
+        batch = (
+            self._batch.rows(start - before, stop - within)
+            if len(self._batch)
+            else dataclasses.replace(self._batch, bad=[])
+        )
         if self._bad:
             batch.bad = [
                 self._bad[hole] for hole in self._holes[before:within] if hole in self._bad
@@ -133,7 +138,7 @@ class Dataset:
     def _read(self, runs: Sequence[range], order: I64) -> Task:
         """Read rising runs of rows. Position p of the task gets the `order[p]`th of those rows."""
         if not len(order):
-            return Task(self._empty, self._slots, [], {})
+            return Task(self._empty, [], {})
         lengths = np.array([len(run) for run in runs])
         ends = lengths.cumsum()
         shifts = np.array([run.stop for run in runs]) - ends
@@ -158,7 +163,7 @@ class Dataset:
 
         batch = concatenate([batch for batch, _, _ in parts] or [self._empty])
         if len(parts) == 1 and len(batch) == len(order):
-            return Task(batch, self._slots, [], {})
+            return Task(batch, [], {})
         filled = np.concatenate([order[:0], *(positions for _, positions, _ in parts)])
         if len(parts) > 1:
             batch = reorder(batch, filled.argsort(), self._slots)

@@ -1,10 +1,10 @@
 """Turns the records of one layout into a batch, as a recipe asks."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from pdtrain.core.batch import Batch
 from pdtrain.core.errors import InputError, did_you_mean
 from pdtrain.data import assemble
 from pdtrain.data.formats.table import FORMATS, is_table, reader
-from pdtrain.data.formats.tokens import Fault, Tokenize
+from pdtrain.data.formats.tokens import Fault, Tokenize, Tokens
 from pdtrain.data.keys import namespace_of, seed_of
 from pdtrain.data.labels import label_rule
 from pdtrain.data.layout import Layout
@@ -27,15 +27,6 @@ from pdtrain.recipe.schema import Recipe
 # The tokens of this much text are still in the processor's cache when they are assembled.
 _STEP_BYTES = 1 << 17
 MAX_CELLS = 1 << 28  # rows × slots, or rows × dense inputs, parsed at once
-
-
-class Tokens(NamedTuple):
-    """The tokens of some records: see `Tokenize`."""
-
-    tokens: I32x2
-    values: F32
-    firsts: I32
-    faults: I32x2
 
 
 @dataclass(slots=True)
@@ -116,23 +107,20 @@ class Parser:
             self._derive = Deriver(data, sources, places)
 
         kind, words, self._expected_label = label_rule(data, recipe.model.task)
-        key_kind = assemble.HASHED
-        if data.raw_keys:
-            key_kind = assemble.PADDED if data.zero_is_padding else assemble.FILLED
         self._rules = (
             uses,
             find_column(columns, data.label or "") if labels else -1,
-            kind if labels else assemble.NO_LABEL,
+            kind,
             word_table({word.encode(): value for word, value in words.items()}),
             find_column(columns, weight[0]) if weight else -1,
-            key_kind,
             ord(layout.decimal),
             len(sources),
         )
-        self._valued = FORMATS[layout.format].valued
-        self._ragged = (
-            not is_table(layout.format) or bool(data.lists) or key_kind == assemble.PADDED
-        )
+        self._ragged = None
+        if not is_table(layout.format) or data.lists or data.raw_keys:
+            from pdtrain.data.ragged import assemble_ragged
+
+            self._ragged = functools.partial(assemble_ragged, data, self._rules)
         width = data.dense_width
         self._mean = np.array(scaling.mean if scaling else [0] * width, np.float64)
         self._scale = np.array(scaling.scale if scaling else [1] * width, np.float64)
@@ -150,23 +138,17 @@ class Parser:
                 f"{count:,} rows this wide are too many at once; lower data.task_slices"
             )
         numbers = np.empty((count, self._numbers), np.float32)
-        keys, values = np.empty(count * sources, np.uint64), np.empty(0, np.float32)
-        offsets = np.zeros(count * sources + 1 if self._ragged else 0, np.int32)
-        for part in parts:
-            if self._ragged:
-                used, records = int(offsets[rows * sources]), len(part.faults)
-                found = int(part.firsts[records])
-                room = used + found + records * sources
-                if room > len(keys):
-                    keys = _grown(keys, used, max(2 * room, found * count // records * 9 // 8))
-                if self._valued and len(values) < len(keys):
-                    values = _grown(values, used, len(keys))
-            rows = assemble.assemble(
-                *self._rules, text, *part, rows, numbers, keys, values, offsets
-            )
-        offsets = offsets[: rows * sources + 1]
-        used = offsets[-1] if self._ragged else rows * sources
-        batch = self._batch(numbers[:rows], keys[:used], values[:used], offsets)
+        if self._ragged:
+            rows, keys, values, offsets = self._ragged(text, parts, numbers)
+        else:
+            keys = np.empty(count * sources, np.uint64)
+            values, offsets = np.empty(0, np.float32), np.empty(0, np.int32)
+            for tokens, _, firsts, part_faults in parts:
+                rows = assemble.assemble_table(
+                    *self._rules, text, tokens, firsts, part_faults, rows, numbers, keys
+                )
+            keys = keys[: rows * sources]
+        batch = self._batch(numbers[:rows], keys, values, offsets)
         bad = np.flatnonzero(faults[:, 0]).tolist() if rows < count else []
         return Parsed(
             batch, {record: self._reason(text, *faults[record].tolist()) for record in bad}
@@ -174,7 +156,7 @@ class Parser:
 
     def _batch(self, numbers: F32x2, keys: U64, values: F32, offsets: I32) -> Batch:
         rows, groups = len(numbers), np.empty(0, np.uint64)
-        if self._group is not None and self._ragged:
+        if self._group is not None and len(offsets):
             starts = offsets[self._group : -1 : self._sources]
             present = offsets[self._group + 1 :: self._sources] > starts
             groups = np.zeros(rows, np.uint64)
@@ -222,12 +204,6 @@ class Parser:
             Fault.COUNT: "is not the count of the values that follow",
         }
         return f"{where}: {shown} {complaints[Fault(fault)]}"
-
-
-def _grown(array: "np.ndarray", used: int, size: int) -> "np.ndarray":
-    larger = np.empty(size, array.dtype)
-    larger[:used] = array[:used]
-    return larger
 
 
 def parser_for(

@@ -13,9 +13,10 @@ from pdtrain.core.errors import InputError
 from pdtrain.data.batches import concatenate
 from pdtrain.data.cells import Cells
 from pdtrain.data.formats.table import FORMATS, is_table, layout_of
+from pdtrain.data.formats.tokens import Tokens
 from pdtrain.data.layout import Layout
 from pdtrain.data.names import Columns
-from pdtrain.data.parser import Parser, Tokens, find_column, parser_for
+from pdtrain.data.parser import Parser, find_column, parser_for
 from pdtrain.data.paths import expand
 from pdtrain.data.records import LINE, blocks
 from pdtrain.data.scaling import Scaling
@@ -23,7 +24,6 @@ from pdtrain.data.scan import padded
 from pdtrain.data.source import open_source
 from pdtrain.recipe.data import Data, bucket_slot
 from pdtrain.recipe.schema import Recipe
-
 
 _SPACES = "".join(map(chr, range(33)))
 

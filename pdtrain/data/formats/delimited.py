@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from pdtrain.core.arrays import F32, I32, U8, I32x2, I32x2In, I64x2In, U8In
+from pdtrain.core.arrays import F32, I32, U8, I32x2, I32x2In, I64x2In, U8In, U64In
 from pdtrain.core.jit import inline, kernel
 from pdtrain.data.formats.tokens import Fault, Tokenize, emit, reject
 from pdtrain.data.layout import Layout, after_mark
@@ -26,8 +26,6 @@ from pdtrain.data.values import look_up, word_table
 from pdtrain.recipe.data import Data
 
 PARQUET_SEPARATOR, PARQUET_ITEM_SEPARATOR = "\x1f", "\x1e"
-# A cell needs a closer look if its first byte has the one bit, or its last byte the other.
-_FIRST, _LAST = 1, 2
 
 
 def describe(head: bytes, data: Data) -> Layout:
@@ -51,9 +49,11 @@ def tokenizer(layout: Layout, data: Data) -> Tokenize:
             PARQUET_ITEM_SEPARATOR if _is_list(layout, name) else separator
         )
     missing = [word.encode() for word in data.missing if word]
-    unusual = np.zeros(256, np.uint8)
-    unusual[: SPACE + 1] = _FIRST | _LAST
-    unusual[[word[0] for word in missing] + [QUOTE]] |= _FIRST
+    # By a cell's first byte: a bit for each length at which the cell needs a closer look.
+    unusual = np.zeros(256, np.uint64)
+    unusual[[*range(SPACE + 1), QUOTE]] = 2**64 - 1
+    for word in missing:
+        unusual[word[0]] |= np.uint64(1 << len(word) % 64)
     unusual[[ord(layout.separator), LF, CR]] = 0
     table = word_table(dict.fromkeys(missing, 0))
     return functools.partial(_tokenize, ord(layout.separator), layout.quoted, inner, unusual, table)
@@ -89,12 +89,39 @@ def _emit_items(
     return count
 
 
+@inline
+def _is_unusual(unusual: U64In, text: U8In, start: int, end: int) -> bool:
+    lengths = unusual[np.uint64(byte_at(text, start))] >> np.uint64((end - start) & 63)
+    spaced = (byte_at(text, max(end - 1, start)) <= SPACE) & (end > start)
+    return bool((lengths & np.uint64(1) != 0) | spaced)
+
+
+@inline
+def _emit_plain(
+    separator: int, unusual: U64In, text: U8In, at: int, stop: int, flat: I32, count: int
+) -> int:
+    """Emit a record's cells as they stand and return how many they are, or -1 if that won't do."""
+    column, odd, place = 0, False, np.uint64(3 * count)
+    for base in range(at, stop + 1, 64):
+        mask = matches(text, base, separator)
+        if stop - base < 64:  # the record's end closes its last cell
+            last = np.uint64(1) << np.uint64(stop - base)
+            mask = mask & (last - np.uint64(1)) | last
+        while mask:
+            end = base + lowest_bit(mask)
+            mask &= mask - np.uint64(1)
+            odd |= _is_unusual(unusual, text, at, end)
+            flat[place], flat[place + np.uint64(1)], flat[place + np.uint64(2)] = column, at, end
+            at, column, place = end + 1, column + 1, place + np.uint64(3)
+    return -1 if odd else column
+
+
 @kernel
 def _tokenize(
     separator: int,
     quoted: bool,
     inner: U8In,
-    unusual: U8In,
+    unusual: U64In,
     missing: I64x2In,
     text: U8,
     records: I32x2In,
@@ -103,13 +130,20 @@ def _tokenize(
     firsts: I32,
     faults: I32x2,
 ) -> None:
-    count, width = 0, len(inner)
+    count, width, flat, has_lists = 0, len(inner), tokens.reshape(-1), False
+    for column in range(width):
+        has_lists |= inner[column] != 0
+    plain = not has_lists  # the record before was plain, so this one is likely to be
     for record in range(len(records)):
         if record + 4 < len(records):  # shuffled records lie all over the text
             for ahead in range(0, 320, 64):
                 prefetch(text, records[record + 4, START] + ahead)
         at, stop = np.int64(records[record, START]), np.int64(records[record, END])
-        base, column, filled = at, 0, 0
+        if plain and _emit_plain(separator, unusual, text, at, stop, flat, count) == width:
+            count += width
+            firsts[record + 1] = count
+            continue
+        base, column, filled, plain = at, 0, 0, not has_lists
         mask = matches(text, base, separator)  # the separators from `at` to `base` + 64
         while at <= stop:
             while mask == 0 and base + 64 < stop:
@@ -118,8 +152,8 @@ def _tokenize(
             end = min(base + lowest_bit(mask), stop)
             mask &= mask - np.uint64(1)
             first, last = at, end
-            edges = unusual[np.uint64(byte_at(text, at))] & _FIRST
-            if edges | unusual[np.uint64(byte_at(text, max(end - 1, at)))] & _LAST:
+            if _is_unusual(unusual, text, at, end):
+                plain = False
                 while first < end and byte_at(text, first) == SPACE:
                     first += 1
                 if quoted and first < end and byte_at(text, first) == QUOTE:

@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from pdtrain.core.arrays import F32, I32, U8, I32x2, I64x2
 from pdtrain.core.jit import inline
@@ -13,6 +14,15 @@ from pdtrain.data.values import word_table
 #   firsts   record r has the tokens from firsts[r] to firsts[r + 1]; firsts[0] is 0
 #   faults   for a bad record: its Fault, column (or -1), start and end. Otherwise zeros.
 Tokenize = Callable[[U8, I32x2, I32x2, F32, I32, I32x2], None]
+
+
+class Tokens(NamedTuple):
+    """What a `Tokenize` filled in."""
+
+    tokens: I32x2
+    values: F32
+    firsts: I32
+    faults: I32x2
 
 
 class Fault(enum.IntEnum):
