@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from pdtrain import __version__
 from pdtrain.core.arrays import F32
 from pdtrain.core.errors import InputError, import_extra
 from pdtrain.models import layers, sparse
@@ -95,7 +94,6 @@ def to_onnx(recipe: Recipe, dense: F32) -> tuple[bytes, dict[str, list[int | str
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="pdtrain",
-        producer_version=__version__,
     )
     shapes = {
         each.name: [size.dim_param or size.dim_value for size in each.type.tensor_type.shape.dim]
