@@ -3,6 +3,7 @@
 import numpy as np
 
 from pdtrain.core.arrays import (
+    I64,
     U64,
     F32x2,
     F32x2In,
@@ -14,7 +15,7 @@ from pdtrain.core.arrays import (
 )
 from pdtrain.core.jit import inline, kernel
 from pdtrain.data.formats.tokens import Fault, reject
-from pdtrain.data.scan import POINT, byte_at
+from pdtrain.data.scan import POINT, byte_at, word_at
 from pdtrain.data.values import (
     drop_zero_fraction,
     key_of,
@@ -31,6 +32,7 @@ NUMBER, WIDTH, SLOT, SEED = range(4)
 WEIGHT, LABEL = -2, -1
 # Kinds of label: any number; 1, 0, -1 or a known word; a known word, else 0; a known word.
 ANY_NUMBER, BINARY, POSITIVES, CLASSES = range(4)
+_ROWS = 16
 
 
 @inline
@@ -45,6 +47,25 @@ def read_label(text: U8In, start: int, end: int, point: int, kind: int, words: I
     end = drop_zero_fraction(text, start, end - (byte_at(text, end - 1) == POINT), point)
     found = look_up(words, text, start, end, True)
     return found if found >= 0 else 0.0 if kind == POSITIVES else np.inf
+
+
+@inline
+def _gather(
+    text: U8In,
+    flat: I32In,
+    firsts: I32In,
+    record: int,
+    columns: I64,
+    words: U64,
+    lengths: I64,
+    at: int,
+) -> None:
+    """Copy the first eight bytes and the length of some cells of a record."""
+    starts = np.uint64(3 * firsts[record] + 1)
+    for index in range(len(columns)):
+        token, place = starts + np.uint64(3 * columns[index]), np.uint64(at + index)
+        words[place] = word_at(text, flat[token])
+        lengths[place] = flat[token + np.uint64(1)] - flat[token]
 
 
 @kernel
@@ -64,62 +85,72 @@ def assemble_table(
     numbers: F32x2,
     keys: U64,
 ) -> int:
-    """Append the good records from `row` on, and return the new number of rows.
+    """Fill in a row for each record whose tokens are sound, from `row` on. Return the next row.
 
-    A record has exactly one token for each column, and keys are hashed. Each record's cells first
-    take a path without branches; those for which that did not do are then read again.
+    Such a record has one token for each column. A few rows at a time first take a vectorised path
+    that suits most cells of a click log; the cells that it does not suit are then read one by one.
     """
-    flat, last = tokens.reshape(-1), numbers.shape[1]
-    # Where each key's and each number's token starts, counted from the record's first.
-    key_at, number_at = np.empty(slots, np.uint64), np.empty(last - 2, np.uint64)
-    seeds, again = np.empty(slots, np.uint64), np.empty(slots + last, np.int64)
+    flat, flat_numbers, width = tokens.reshape(-1), numbers.reshape(-1), numbers.shape[1]
+    key_columns, number_columns = np.empty(slots, np.int64), np.empty(width - 2, np.int64)
+    seeds = np.empty(_ROWS * slots, np.uint64)
     for column in range(len(uses)):
         if uses[column, SLOT] >= 0:
-            key_at[uses[column, SLOT]], seeds[uses[column, SLOT]] = 3 * column, uses[column, SEED]
+            key_columns[uses[column, SLOT]] = column
+            for at in range(uses[column, SLOT], len(seeds), slots):
+                seeds[at] = uses[column, SEED]
         if uses[column, NUMBER] >= 0:
-            number_at[uses[column, NUMBER]] = 3 * column
-    for record in range(len(faults)):
-        if faults[record, 0]:
-            continue
-        first, first_key = firsts[record], np.uint64(row * slots)
-        starts, ends = np.uint64(3 * first + 1), np.uint64(3 * first + 2)
-        left = 0
-        for at in range(slots):
-            token = key_at[at]
-            key, done = quick_key(text, flat[starts + token], flat[ends + token], seeds[at])
-            keys[first_key + np.uint64(at)], again[np.uint64(left)] = key, at
-            left += not done
-        for each in range(left):
-            at = again[each]
-            token = key_at[at]
-            key = key_of(text, flat[starts + token], flat[ends + token], seeds[at], point)
-            keys[first_key + np.uint64(at)] = key
-        left = 0
-        for at in range(last - 2):
-            token = number_at[at]
-            number, done = quick_number(text, flat[starts + token], flat[ends + token])
-            numbers[np.uint64(row), at], again[np.uint64(left)] = number, at
-            left += not done
-        for each in range(left):
-            token = number_at[again[each]]
-            start, end = flat[starts + token], flat[ends + token]
-            numbers[row, again[each]] = number = number_of(text, start, end, point)
-            if number == np.inf:
-                reject(faults, record, Fault.NUMBER, token // np.uint64(3), start, end)
-        label, weight = 0.0, np.nan
-        if weight_column >= 0:
-            weight = numbers[row, uses[weight_column, NUMBER]]
-            if weight < 0:
-                start, end = tokens[first + weight_column, 1], tokens[first + weight_column, 2]
-                reject(faults, record, Fault.WEIGHT, weight_column, start, end)
-        if label_column >= 0:
-            start, end = tokens[first + label_column, 1], tokens[first + label_column, 2]
-            label = read_label(text, start, end, point, label_kind, label_words)
-            if not np.isfinite(label):
-                reject(faults, record, Fault.LABEL, label_column, start, end)
-        numbers[row, last + LABEL] = label
-        numbers[row, last + WEIGHT] = 1 if np.isnan(weight) else weight
-        row += faults[record, 0] == 0
+            number_columns[uses[column, NUMBER]] = column
+    words, lengths = np.zeros(len(seeds), np.uint64), np.zeros(len(seeds), np.int64)
+    digits, counts = np.zeros(_ROWS * width, np.uint64), np.zeros(_ROWS * width, np.int64)
+    key_done, number_done = np.empty(len(words), np.int64), np.empty(len(digits), np.int64)
+    chosen, record = np.empty(_ROWS, np.int64), 0
+    while record < len(faults):
+        rows = 0
+        while rows < _ROWS and record < len(faults):
+            if not faults[record, 0]:
+                _gather(text, flat, firsts, record, key_columns, words, lengths, rows * slots)
+                _gather(text, flat, firsts, record, number_columns, digits, counts, rows * width)
+                chosen[rows], rows = record, rows + 1
+            record += 1
+        all_keys = all_numbers = 1
+        for at in range(rows * slots):
+            key, done = quick_key(words[at], lengths[at], seeds[at])
+            keys[np.uint64(row * slots + at)], key_done[at] = key, done
+            all_keys &= done
+        for at in range(rows * width):
+            number, done = quick_number(digits[at], counts[at])
+            flat_numbers[np.uint64(row * width + at)], number_done[at] = number, done
+            all_numbers &= done
+        for index in range(rows):
+            source = chosen[index]
+            first = firsts[source]
+            for at in range(0 if all_keys else slots):
+                if not key_done[index * slots + at]:
+                    token = np.uint64(first + key_columns[at])
+                    key = key_of(text, tokens[token, 1], tokens[token, 2], seeds[at], point)
+                    keys[np.uint64(row * slots + at)] = key
+            for at in range(0 if all_numbers else width - 2):
+                if not number_done[index * width + at]:
+                    token = np.uint64(first + number_columns[at])
+                    start, end = tokens[token, 1], tokens[token, 2]
+                    numbers[row, at] = number = number_of(text, start, end, point)
+                    if number == np.inf:
+                        reject(faults, source, Fault.NUMBER, number_columns[at], start, end)
+            label, weight = 0.0, np.nan
+            if weight_column >= 0:
+                weight = numbers[row, uses[weight_column, NUMBER]]
+                if weight < 0:
+                    start, end = tokens[first + weight_column, 1], tokens[first + weight_column, 2]
+                    reject(faults, source, Fault.WEIGHT, weight_column, start, end)
+            if label_column >= 0:
+                start, end = tokens[first + label_column, 1], tokens[first + label_column, 2]
+                label = read_label(text, start, end, point, label_kind, label_words)
+                if not np.isfinite(label):
+                    reject(faults, source, Fault.LABEL, label_column, start, end)
+            # The caller drops a row whose label is NaN.
+            numbers[row, width + LABEL] = np.nan if faults[source, 0] else label
+            numbers[row, width + WEIGHT] = 1 if np.isnan(weight) else weight
+            row += 1
     return row
 
 

@@ -148,6 +148,9 @@ class Parser:
                     *self._rules, text, tokens, firsts, part_faults, rows, numbers, keys
                 )
             keys = keys[: rows * sources]
+            if not (good := ~np.isnan(numbers[:rows, assemble.LABEL])).all():
+                numbers, keys = numbers[:rows][good], keys.reshape(rows, sources)[good].reshape(-1)
+                rows = len(numbers)
         batch = self._batch(numbers[:rows], keys, values, offsets)
         bad = np.flatnonzero(faults[:, 0]).tolist() if rows < count else []
         return Parsed(

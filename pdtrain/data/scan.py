@@ -52,18 +52,22 @@ def word_at(_: Any, text: Any, at: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def matches(_: Any, text: Any, at: Any, byte: Any) -> Any:
-    """Return a mask whose bit i says that text[at + i] is `byte`, for 64 bytes."""
+def between(_: Any, text: Any, at: Any, low: Any, high: Any) -> Any:
+    """Return a mask whose bit i says that text[at + i] is from `low` to `high`, for 64 bytes."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.VectorType(ir.IntType(8), 64)
-        block = _load(context, builder, signature, args, vector, 64)
-        wanted = builder.trunc(args[2], ir.IntType(8))
-        single = builder.insert_element(vector(None), wanted, ir.IntType(32)(0))
-        spread = builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), 64)(None))
-        return builder.bitcast(builder.icmp_unsigned("==", block, spread), ir.IntType(64))
 
-    return types.uint64(text, types.int64, types.int64), build
+        def spread(value: Any) -> Any:
+            byte = builder.trunc(value, ir.IntType(8))
+            single = builder.insert_element(vector(None), byte, ir.IntType(32)(0))
+            return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), 64)(None))
+
+        above = builder.sub(_load(context, builder, signature, args, vector, 64), spread(args[2]))
+        inside = builder.icmp_unsigned("<=", above, spread(builder.sub(args[3], args[2])))
+        return builder.bitcast(inside, ir.IntType(64))
+
+    return types.uint64(text, types.int64, types.int64, types.int64), build
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -87,6 +91,11 @@ def prefetch(_: Any, text: Any, at: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(text, types.int64), build
+
+
+@inline
+def matches(text: U8In, at: int, byte: int) -> np.uint64:
+    return np.uint64(between(text, at, byte, byte))
 
 
 @inline

@@ -18,7 +18,6 @@ _P5 = np.uint64(0x27D4EB2F165667C5)
 _ONES = np.uint64(0x0101010101010101)
 _TOPS = np.uint64(0x8080808080808080)
 _POWERS = np.array([float(f"1e{exponent}") for exponent in range(101)])
-_NAN_IF_EMPTY = np.array([np.nan, *[1.0] * 15])  # by length
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _FNV_START, _FNV_PRIME = 0x4BF29CE484222325, 0x100000001B3
 
@@ -100,16 +99,15 @@ def key_of(text: U8In, start: int, end: int, seed: np.uint64, point: int) -> np.
 
 
 @inline
-def quick_key(text: U8In, start: int, end: int, seed: np.uint64) -> tuple[np.uint64, bool]:
+def quick_key(word: np.uint64, length: int, seed: np.uint64) -> tuple[np.uint64, bool]:
     """Return `key_of` and True for a text that is empty, or eight bytes without a decimal mark.
 
-    Click logs mix the two at random, so there is no branch here to mispredict.
+    `word` is the text's first eight bytes. There is no branch here, so a loop can be vectorised.
     """
-    word, length = word_at(text, start), end - start
     marks = (word | _ONES * np.uint64(2)) ^ _ONES * np.uint64(POINT)  # zero for , and .
     is_full = (length == 8) & ((marks - _ONES) & ~marks & _TOPS == 0)
-    full = np.uint64(-(length >> 3))
-    state = _absorb(seed + _P5 + np.uint64(8), word) & full | (seed + _P5) & ~full
+    full = _absorb(seed + _P5 + np.uint64(8), word)
+    state = full if length else seed + _P5
     return _avalanche(state), is_full | (length == 0)
 
 
@@ -128,22 +126,21 @@ def integer_of(text: U8In, start: int, end: int) -> tuple[np.uint64, bool]:
 
 
 @inline
-def quick_number(text: U8In, start: int, end: int) -> tuple[float, bool]:
+def quick_number(word: np.uint64, length: int) -> tuple[float, bool]:
     """Return `number_of` and True for a text of up to eight digits. There is no branch here."""
-    length = end - start
     half = np.uint64(32 - 4 * length & 63)
-    digits = (word_at(text, start) ^ _ONES * np.uint64(ZERO)) << half << half
+    digits = (word ^ _ONES * np.uint64(ZERO)) << half << half
     fits = (length <= 8) & ((digits + _ONES * np.uint64(0x76) | digits) & _TOPS == 0)
     digits = (digits * np.uint64(2561) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
     digits = (digits * np.uint64(6553601) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
-    whole = np.int64(digits * np.uint64(42949672960001) >> np.uint64(32))
-    return whole * _NAN_IF_EMPTY[np.uint64(length & 15)], fits
+    whole = np.float64(np.int32(digits * np.uint64(42949672960001) >> np.uint64(32)))
+    return float(whole if length else np.nan), fits
 
 
 @inline
 def number_of(text: U8In, start: int, end: int, point: int) -> float:
     """Read a number. An empty text gives NaN; one that is no float32 number gives infinity."""
-    number, fits = quick_number(text, start, end)
+    number, fits = quick_number(word_at(text, start), end - start)
     return number if fits else _decimal(text, start, end, point)
 
 

@@ -13,8 +13,11 @@ from pdtrain.data.records import END, START, closing_quote
 from pdtrain.data.scan import (
     CR,
     LF,
+    POINT,
     QUOTE,
     SPACE,
+    ZERO,
+    between,
     byte_at,
     find,
     lowest_bit,
@@ -26,6 +29,8 @@ from pdtrain.data.values import look_up, word_table
 from pdtrain.recipe.data import Data
 
 PARQUET_SEPARATOR, PARQUET_ITEM_SEPARATOR = "\x1f", "\x1e"
+_A = ord("a")
+_HEX = tuple(b"./0123456789abcdef")
 
 
 def describe(head: bytes, data: Data) -> Layout:
@@ -98,19 +103,32 @@ def _is_unusual(unusual: U64In, text: U8In, start: int, end: int) -> bool:
 
 @inline
 def _emit_plain(
-    separator: int, unusual: U64In, text: U8In, at: int, stop: int, flat: I32, count: int
+    separator: int,
+    unusual: U64In,
+    wary: bool,
+    text: U8In,
+    at: int,
+    stop: int,
+    flat: I32,
+    count: int,
 ) -> int:
-    """Emit a record's cells as they stand and return how many they are, or -1 if that won't do."""
+    """Emit a record's cells as they stand and return how many they are, or -1 if that won't do.
+
+    Cells are looked at only once the reader is `wary`, which a byte that is no hex digit makes it.
+    """
     column, odd, place = 0, False, np.uint64(3 * count)
     for base in range(at, stop + 1, 64):
         mask = matches(text, base, separator)
+        other = ~(mask | between(text, base, POINT, ZERO + 9) | between(text, base, _A, _A + 5))
         if stop - base < 64:  # the record's end closes its last cell
             last = np.uint64(1) << np.uint64(stop - base)
-            mask = mask & (last - np.uint64(1)) | last
+            mask, other = mask & (last - np.uint64(1)) | last, other & (last - np.uint64(1))
+        wary |= other != 0
         while mask:
             end = base + lowest_bit(mask)
             mask &= mask - np.uint64(1)
-            odd |= _is_unusual(unusual, text, at, end)
+            if wary:
+                odd |= _is_unusual(unusual, text, at, end)
             flat[place], flat[place + np.uint64(1)], flat[place + np.uint64(2)] = column, at, end
             at, column, place = end + 1, column + 1, place + np.uint64(3)
     return -1 if odd else column
@@ -133,13 +151,16 @@ def _tokenize(
     count, width, flat, has_lists = 0, len(inner), tokens.reshape(-1), False
     for column in range(width):
         has_lists |= inner[column] != 0
+    wary = False
+    for byte in _HEX:
+        wary |= unusual[byte] != 0
     plain = not has_lists  # the record before was plain, so this one is likely to be
     for record in range(len(records)):
         if record + 4 < len(records):  # shuffled records lie all over the text
             for ahead in range(0, 320, 64):
                 prefetch(text, records[record + 4, START] + ahead)
         at, stop = np.int64(records[record, START]), np.int64(records[record, END])
-        if plain and _emit_plain(separator, unusual, text, at, stop, flat, count) == width:
+        if plain and _emit_plain(separator, unusual, wary, text, at, stop, flat, count) == width:
             count += width
             firsts[record + 1] = count
             continue
