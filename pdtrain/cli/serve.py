@@ -25,7 +25,7 @@ CheckpointArgument = Annotated[
 ]
 Files = Annotated[
     list[str],
-    typer.Argument(metavar="FILE...", help="Files, folders or globs; - is standard input."),
+    typer.Argument(metavar="FILE", help="Files, folders or globs; - is standard input."),
 ]
 MaxBadRows = Annotated[
     int | None, typer.Option(min=0, help="Unreadable rows to allow. Default: the recipe's.")
