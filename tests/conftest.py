@@ -30,3 +30,11 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"the real data sets are not at {folder}; set PDTRAIN_TEST_DATA")
     return folder
+
+
+@pytest.fixture
+def site(tmp_path):
+    from tests.cluster import Site
+
+    with Site(tmp_path) as made:
+        yield made

@@ -19,9 +19,7 @@ class Source(msgspec.Struct, frozen=True):
     """The checkpoint that a job was started from."""
 
     path: str
-    checksum: str  # of its manifest
-    job: str
-    step: int
+    job: str  # the id of the job that wrote it
 
 
 class JobSpec(msgspec.Struct, frozen=True, kw_only=True):

@@ -91,3 +91,10 @@ def metrics_text(metrics: dict[str, int | float | None]) -> str:
     )
     bad = f" ({metrics['bad_rows']:,} bad)" if metrics.get("bad_rows") else ""
     return f"{figures} on {metrics['rows']:,} rows{bad}"
+
+
+def announce_compilation() -> None:
+    """Tell the user, should this command have to compile kernels."""
+    from pdtrain.core import jit
+
+    jit.on_first_compilation(lambda: say("compiling kernels; this happens once, and takes a while"))

@@ -13,10 +13,9 @@ def assign_lanes(
     if not trainers:
         return {}
     held: dict[str, list[int]] = {trainer: [] for trainer in trainers}
-    free = []
+    free: list[int] = []
     for lane in range(lanes):
-        holder = leases[lane].holder if lane in leases else None
-        (held[holder] if holder in held else free).append(lane)
+        held.get(leases[lane].holder if lane in leases else "", free).append(lane)
     least, extra = divmod(lanes, len(trainers))
     busiest_first = sorted(trainers, key=lambda trainer: -len(held[trainer]))
     quotas = {trainer: least + (rank < extra) for rank, trainer in enumerate(busiest_first)}

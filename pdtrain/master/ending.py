@@ -4,14 +4,15 @@ import contextlib
 import os
 
 import msgspec
+from msgspec.structs import replace
 
 from pdtrain.checkpoint.catalog import Catalog
 from pdtrain.checkpoint.manifest import MANIFEST
-from pdtrain.checkpoint.spec import JobSpec, checkpoint_at, checkpoints_folder
-from pdtrain.master.record import Record
+from pdtrain.checkpoint.spec import JobSpec, checkpoint_at, checkpoints_folder, read_spec
+from pdtrain.master.record import Ending, Record, read_record, write_record
 from pdtrain.storage import files
 from pdtrain.storage.job_dir import JobDir
-from pdtrain.telemetry.status import Result
+from pdtrain.telemetry.status import EndState, Result, read_status
 
 
 def write_result(job: JobDir, spec: JobSpec, record: Record) -> None:
@@ -37,6 +38,21 @@ def write_result(job: JobDir, spec: JobSpec, record: Record) -> None:
         lines = dict.fromkeys(job.bad_rows.read_bytes().splitlines(keepends=True))
         files.write(job.bad_rows, lines, durable=False)
     files.write(job.result, msgspec.json.format(msgspec.json.encode(result), indent=2) + b"\n")
+
+
+def end_from_outside(job: JobDir, state: EndState, error: str) -> None:
+    """Give a job whose nodes are gone its result, unless it has one. It also fences any master."""
+    if job.result.exists():
+        return
+    ledger, spec = job.ledger(), read_spec(job)
+    record = read_record(ledger)
+    if record.ending is None:
+        head, status = record.catalog.head_entry, read_status(job)
+        steps, examples = (head.step, head.examples) if head else (0, 0)
+        ending = Ending(state, steps, examples, status.bad_rows if status else 0, error)
+        write_record(ledger, record := replace(record, ending=ending))
+    remove_leftovers(checkpoints_folder(job, spec), record.catalog)
+    write_result(job, spec, record)
 
 
 def remove_checkpoint(folder: str, number: int) -> None:

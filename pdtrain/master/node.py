@@ -22,6 +22,7 @@ from pdtrain.master.view import View
 from pdtrain.net.frames import Packer
 from pdtrain.net.link import HEARTBEAT_SECONDS, Node
 from pdtrain.net.messages import Command, End, Report
+from pdtrain.net.transport import readable
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.load import load_recipe, to_toml
 from pdtrain.storage import files
@@ -91,13 +92,12 @@ class MasterNode:
 
     def _turn(self, clock: AwakeClock) -> None:
         machine = self._machine
-        watched = [(self._channel.socket, zmq.POLLIN), (self._monitor, zmq.POLLIN)]
-        ready = dict(zmq.zmq_poll(watched, _TICK_MS))
+        ready = readable([self._channel.socket, self._monitor], _TICK_MS)
         self._timers.lap("idle")
         now = clock.now()
         for peer, message, _, frame in self._channel.receive():
             if isinstance(message, Report):
-                self._peers[frame.get(zmq.SRCFD)] = peer  # type: ignore[index]
+                self._peers[frame.get(zmq.SRCFD)] = peer
                 machine.hear(peer, message, now)
             elif isinstance(message, Command):
                 machine.command(peer, message)

@@ -113,8 +113,9 @@ def _begin_what_is_due(state: State, pservers: Sequence[PserverState]) -> None:
     elif pause is not None:
         if any(step_of(pserver.lanes) >= pause for pserver in pservers):
             _begin(state, "periodic")
-    elif isinstance(every, str) and not state.head_is_current:
-        if 0 < seconds(every) <= state.now - state.generation.saved_at:
+    elif isinstance(every, str):
+        is_due = 0 < seconds(every) <= state.now - state.generation.saved_at
+        if is_due and not state.head_is_current:
             _begin(state, "periodic")
 
 

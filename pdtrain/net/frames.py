@@ -15,7 +15,6 @@ import numpy as np
 import zmq
 from numpy.typing import NDArray
 
-from pdtrain.core.arrays import U8
 from pdtrain.core.errors import PdtrainError
 from pdtrain.net.messages import PROTOCOL_VERSION, AnyMessage, Message
 
@@ -28,7 +27,9 @@ _SPARE_BUFFERS = 64
 
 _PREFIX = struct.Struct("<4sII")  # the same in every protocol version: magic, version, header size
 _MAGIC = b"pdtr"
-_DTYPES = {np.dtype(code).char: np.dtype(code) for code in ("f4", "u8", "u2", "i1")}
+_DTYPES: dict[str, np.dtype[Any]] = {
+    np.dtype(code).char: np.dtype(code) for code in ("f4", "u8", "u2", "i1")
+}
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[AnyMessage, list[tuple[str, tuple[int, ...]]]]).decode
 
@@ -50,14 +51,16 @@ class Packet:
 
     __slots__ = ("__weakref__", "data", "sends")
 
-    def __init__(self, data: bytes | U8, sends: list[zmq.MessageTracker] | None = None) -> None:
+    def __init__(
+        self, data: bytes | memoryview, sends: list[zmq.MessageTracker] | None = None
+    ) -> None:
         self.data = data
         self.sends = sends  # for a frame that is sent without a copy: one tracker per send
 
 
 class _Buffer:
     def __init__(self, size: int) -> None:
-        self.memory = np.empty(size, np.uint8)
+        self.memory = np.empty(size, np.uint8).data
         self.sends: list[zmq.MessageTracker] = []
         self._packet: weakref.ref[Packet] | None = None
 
@@ -98,7 +101,7 @@ class Packer:
                 "lower train.batch_size or raise cluster.pservers"
             )
         packet, at = self._free_buffer(size).lend(size), 0
-        target = memoryview(packet.data)  # type: ignore[arg-type]
+        target = memoryview(packet.data)
         for piece in pieces:
             target[at : at + len(piece)] = piece
             at += len(piece)

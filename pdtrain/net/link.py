@@ -5,13 +5,11 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import zmq
-
 from pdtrain.core.clock import AwakeClock
 from pdtrain.net.frames import Packer
 from pdtrain.net.messages import End, Orders, PserverState, Report, TrainerState
 from pdtrain.net.registry import Registry
-from pdtrain.net.transport import Bell, Channel, Endpoint, Transport
+from pdtrain.net.transport import Bell, Channel, Endpoint, Transport, readable
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage.job_dir import JobDir
@@ -103,7 +101,7 @@ class MasterLink:
             if not answered:  # the address may be that of a master which is gone
                 pause = min(pause, 0.005 + (now - heard) / 10)
             watched = [self._urgent.descriptor, *([channel.socket] if channel else [])]
-            urgent = self._urgent.descriptor in zmq.select(watched, [], [], pause + 1e-3)[0]
+            urgent = self._urgent.descriptor in readable(watched, int(pause * 1e3) + 1)
             if urgent:
                 self._urgent.clear()
             for received in channel.receive() if channel else ():

@@ -1,4 +1,4 @@
-"""Discovery: how nodes find the master, how a master knows that it may lead, and who has which index.
+"""Discovery: where the master is, when a master may lead, and who has which index.
 
 A registry only saves time. What keeps two masters, or two pservers with one index, from doing
 harm is the record's compare-and-swap and the generations.

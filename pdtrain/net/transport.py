@@ -4,23 +4,27 @@ Any frame may be lost on the way. Whoever needs an answer asks again.
 """
 
 import contextlib
+import hashlib
 import os
 import secrets
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import zmq
 
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.net.frames import MAX_FRAME_BYTES, Array, Malformed, Packet, unpack
 from pdtrain.net.messages import AnyMessage
+from pdtrain.storage.job_dir import JobDir
 from pdtrain.telemetry.process import log
 
-_NOBLOCK, _MORE, _EVENTS, _POLLIN = map(int, (zmq.NOBLOCK, zmq.SNDMORE, zmq.EVENTS, zmq.POLLIN))
+# Plain integers, since arithmetic on pyzmq's enums costs a microsecond.
+_NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _LINGER_MS = 200
 
 
@@ -93,9 +97,9 @@ class Channel:
 class Transport:
     """A process's sockets. Make it after any fork."""
 
-    def __init__(self, job_id: str) -> None:
+    def __init__(self, job: JobDir) -> None:
         self.bytes_in = self.bytes_out = 0
-        self._job_id = job_id
+        self._job = job
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, 4096)
         self._socket_files: list[Path] = []
@@ -103,7 +107,7 @@ class Transport:
     def listen(self, endpoint: Endpoint) -> Channel:
         listener = self._socket(zmq.ROUTER)
         if endpoint.bind is None:
-            path = private_folder(self._job_id) / secrets.token_hex(4)
+            path = private_folder(self._job) / secrets.token_hex(4)
             self._socket_files.append(path)
             listener.bind(f"ipc://{path}")
             return Channel(self, listener, f"ipc://{path}")
@@ -154,9 +158,15 @@ class Bell:
             os.read(self.descriptor, 4096)
 
 
-def private_folder(job_id: str) -> Path:
+def readable(sources: Iterable[Any], timeout_ms: int) -> list[Any]:
+    """Wait for sockets or file descriptors, and return those that can be read."""
+    return [each for each, _ in zmq.zmq_poll([(each, _POLLIN) for each in sources], timeout_ms)]
+
+
+def private_folder(job: JobDir) -> Path:
     """Return the folder for a job's ipc sockets. Their paths are limited to 107 bytes."""
     base = tempfile.gettempdir()
+    job_id = hashlib.sha256(os.fsencode(job.path)).hexdigest()[:12]
     folder = Path(
         base if len(os.fsencode(base)) < 50 else "/tmp", f"pdtrain-{os.getuid()}-{job_id}"
     )

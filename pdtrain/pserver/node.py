@@ -4,8 +4,6 @@ import queue
 import threading
 import time
 
-import zmq
-
 from pdtrain.checkpoint.manifest import Unsound
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.checkpoint.spec import JobSpec, checkpoint_at, checkpoints_folder
@@ -15,6 +13,7 @@ from pdtrain.core.progress import Progress
 from pdtrain.net.frames import Malformed, Packer
 from pdtrain.net.link import MasterLink, Node
 from pdtrain.net.messages import End, Orders, Request, Saved
+from pdtrain.net.transport import readable
 from pdtrain.pserver.exchange import Send
 from pdtrain.pserver.machine import Instruction, Load, Pserver, Write
 from pdtrain.pserver.share import GeoShare, GradientShare
@@ -41,16 +40,15 @@ class PserverNode:
 
     def run(self) -> End:
         machine, link, timers = self._machine, self._link, self._timers
-        watched = [(self._channel.socket, zmq.POLLIN), (link.bell.descriptor, zmq.POLLIN)]
         obeyed: Orders | None = None
         told: object = None
         while True:
             link.publish(
                 machine.generation, machine.state(), urgent=told != (told := machine.news())
             )
-            ready = zmq.zmq_poll(watched, 1000)
+            ready = readable([self._channel.socket, link.bell.descriptor], 1000)
             timers.lap("idle")
-            if any(isinstance(source, int) for source, _ in ready):
+            if link.bell.descriptor in ready:
                 link.bell.clear()
                 while not self._written.empty():
                     machine.written(self._written.get())

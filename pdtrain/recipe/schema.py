@@ -68,3 +68,14 @@ class Recipe(Section, frozen=True, kw_only=True):
     @property
     def lanes(self) -> int:
         return self.train.lanes or self.cluster.trainers
+
+    @property
+    def lanes_notice(self) -> str | None:
+        """Say so if there are more trainers than can train."""
+        if self.cluster.trainers <= self.lanes:
+            return None
+        return (
+            f"train.lanes = {self.lanes} limits the gain: only {self.lanes} of the "
+            f"{self.cluster.trainers} trainers can train, and the others are warm spares. "
+            "More lanes need a new job (`launch --from`)"
+        )

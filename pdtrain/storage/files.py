@@ -85,6 +85,20 @@ def write(
         sync_folder(path.parent)
 
 
+def create(location: Location, content: bytes) -> bool:
+    """Make a small file unless it exists. Of those who try at once, one succeeds."""
+    try:
+        if is_url(location):
+            with remote(location) as (system, path):
+                system.pipe_file(path, content, mode="create")
+        else:
+            with open(location, "xb") as file:
+                file.write(content)
+    except FileExistsError:
+        return False
+    return True
+
+
 def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -40,8 +40,8 @@ def is_locked(path: Path) -> bool:
         return False
 
 
-def drop_inherited() -> None:
-    """In a forked child: leave the parent's locks to the parent."""
+def release_all() -> None:
+    """Let go of this process's locks. One that a fork shares stays with the other process."""
     for lock in list(_held):
         lock.release()
 

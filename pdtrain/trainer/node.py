@@ -3,7 +3,6 @@
 import time
 
 import threadpoolctl
-import zmq
 
 from pdtrain.checkpoint.spec import JobSpec
 from pdtrain.core.errors import PdtrainError
@@ -11,7 +10,7 @@ from pdtrain.data.dataset import Dataset
 from pdtrain.net.frames import Packer, Packet
 from pdtrain.net.link import MasterLink, Node
 from pdtrain.net.messages import Answer, End, Orders, TrainerOrders, TrainerState
-from pdtrain.net.transport import Channel
+from pdtrain.net.transport import Channel, readable
 from pdtrain.recipe.load import from_tree
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.process import log, measure
@@ -77,10 +76,9 @@ class TrainerNode:
         """Return once a question has all its answers, on new orders, or after the timeout."""
         bell = self._link.bell
         channels = {channel.socket: n for n, channel in enumerate(self._channels)}
-        watched = [(source, zmq.POLLIN) for source in (bell.descriptor, *channels)]
         has_news = False
-        while not has_news and (ready := zmq.zmq_poll(watched, timeout_ms)):
-            for source, _ in ready:
+        while not has_news and (ready := readable([bell.descriptor, *channels], timeout_ms)):
+            for source in ready:
                 if source not in channels:
                     bell.clear()
                     has_news = True
@@ -111,7 +109,7 @@ class TrainerNode:
                 return orders.duty
             if orders and self._generation not in (0, orders.generation):
                 return None
-            zmq.select([self._link.bell.descriptor], [], [], 1.0)
+            readable([self._link.bell.descriptor], 1000)
             self._link.bell.clear()
 
     def _setting(self) -> Setting:

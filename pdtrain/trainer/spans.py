@@ -43,7 +43,8 @@ class Spans:
 
     def at(self, order: LaneOrder, cursor: Cursor) -> Span:
         """A span runs on into the next task. It ends on a row, unless the lane is done."""
-        pieces, task, row, wanted = [], cursor.task, cursor.row, self.size
+        pieces: list[tuple[int, int, int]] = []
+        task, row, wanted = cursor.task, cursor.row, self.size
         while True:
             left = 0 if task is None else self.plan.size(task) - row
             if left == 0:

@@ -1,0 +1,3 @@
+from pdtrain.cli.main import main
+
+main()

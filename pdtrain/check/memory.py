@@ -1,0 +1,54 @@
+"""How much memory the pservers will need, estimated from a sample of the data."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pdtrain.core.dense_layout import BLOCK
+from pdtrain.core.errors import recipe_error
+from pdtrain.data.dataset import Dataset, concatenate
+from pdtrain.models.network import Network
+from pdtrain.recipe.schema import Recipe
+from pdtrain.tables.rows import row_bytes, state_arrays
+from pdtrain.telemetry.timers import Timers
+
+_SAMPLE_ROWS = 60_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    rows: int  # of training data
+    keys: dict[str, int]  # by table
+    dense_parameters: int
+    # On each pserver, beside the process itself: if no row's vector is admitted, and if all are.
+    least_bytes: int
+    most_bytes: int
+
+
+def estimate_memory(recipe: Recipe, say: Callable[[str], None]) -> Estimate:
+    """Distinct keys grow as a power of the rows; the sample and its half give the exponent."""
+    train = Dataset(recipe, "train", None, lambda path: say(f"indexing {path}"))
+    if train.plan.rows == 0:
+        raise recipe_error("data.train", "these files hold no rows")
+    network, plan, parts = Network(recipe, Timers(enabled=False)), train.plan, []
+    for task in range(plan.tasks):
+        parts.append(train.read(0, task).take(0, plan.size(task)))
+        if sum(map(len, parts)) >= _SAMPLE_ROWS:
+            break
+    sample = concatenate(parts)
+    half = sample.rows(0, len(sample) // 2) if len(sample) > 1 else sample
+    keys, least, most = {}, 0, 0
+    for (name, table), in_whole, in_half in zip(
+        recipe.tables.items(),
+        network.lookup(sample, 1).tables,
+        network.lookup(half, 1).tables,
+        strict=True,
+    ):
+        exponent = min(1.0, math.log2(max(1, len(in_whole.keys)) / max(1, len(in_half.keys))))
+        count = round(len(in_whole.keys) * (plan.rows / max(1, len(sample))) ** exponent)
+        keys[name] = min(count, table.max_rows or count)
+        admitted, waiting = row_bytes(table)
+        least, most = least + keys[name] * waiting, most + keys[name] * admitted
+    dense = network.layout.blocks * BLOCK * 4 * (1 + state_arrays(recipe.train.optimizer))
+    least, most = ((size + dense) // recipe.cluster.pservers for size in (least, most))
+    return Estimate(plan.rows, keys, sum(each.size for each in network.layout.tensors), least, most)

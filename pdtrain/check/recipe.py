@@ -1,0 +1,86 @@
+"""All that is checked before a cluster starts. It resolves the recipe, and writes nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from pdtrain.check.model import check_model, try_model
+from pdtrain.check.tables import resolve_tables
+from pdtrain.core.errors import Problem, RecipeError
+from pdtrain.data.resolve import resolve_data
+from pdtrain.data.scaling import Scaling
+from pdtrain.data.stream import stream
+from pdtrain.recipe.keys import seconds
+from pdtrain.recipe.schema import Recipe
+
+_METRICS = {
+    "binary": ("auc", "group_auc", "logloss"),
+    "regression": ("rmse",),
+    "multiclass": ("accuracy", "logloss"),
+}
+
+
+@dataclass(frozen=True)
+class Checked:
+    recipe: Recipe  # resolved
+    notices: list[str]
+
+
+def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> Checked:
+    """Raise every problem that can be found, or resolve the recipe.
+
+    What the recipe leaves to inference is taken from `earlier`, the recipe of the model that it
+    continues.
+    """
+    problems, notices = list(_setting_problems(recipe)), list[str]()
+    if earlier and recipe.model.classes is None and recipe.model.task == earlier.model.task:
+        recipe = replace(recipe, model=replace(recipe.model, classes=earlier.model.classes))
+    stages: list[Callable[[Recipe], tuple[Recipe, list[str]]]] = [
+        lambda each: resolve_data(each, earlier.data if earlier else None),
+        resolve_tables,
+        lambda each: (check_model(each), []),
+    ]
+    try:
+        for stage in stages:  # each needs what the one before has resolved
+            recipe, more = stage(recipe)
+            notices += more
+    except RecipeError as error:
+        problems += error.problems
+    if problems:
+        raise RecipeError(problems)
+    recipe = replace(recipe, train=replace(recipe.train, lanes=recipe.lanes))
+    if recipe.model.kind == "torch":
+        _try_on_first_rows(recipe)
+    if recipe.lanes_notice:
+        notices.append(recipe.lanes_notice)
+    return Checked(recipe, notices)
+
+
+def _try_on_first_rows(recipe: Recipe) -> None:
+    width, paths = recipe.data.dense_width, list(recipe.data.train)
+    unscaled = Scaling((0.0,) * width, (1.0,) * width)
+    for piece in stream(recipe, unscaled, paths, labels=True, rows=recipe.train.batch_size):
+        if len(piece.batch):
+            try_model(recipe, piece.batch)
+            return
+
+
+def _setting_problems(recipe: Recipe) -> Iterator[Problem]:
+    train, cluster, stopping = recipe.train, recipe.cluster, recipe.train.early_stopping
+    if train.mode == "geo" and cluster.wire != "fp32":
+        yield Problem("cluster.wire", '`geo` sends optimizer state, which needs "fp32"')
+    if stopping.patience and not (recipe.data.eval or recipe.data.eval_fraction):
+        yield Problem(
+            "train.early_stopping.patience", "early stopping needs data.eval or data.eval_fraction"
+        )
+    if stopping.metric not in (None, *(metrics := _METRICS[recipe.model.task])):
+        yield Problem(
+            "train.early_stopping.metric",
+            f"a {recipe.model.task} task has {', '.join(metrics)}, not {stopping.metric}",
+        )
+    if stopping.metric == "group_auc" and recipe.data.group is None:
+        yield Problem("train.early_stopping.metric", "group_auc needs data.group")
+    for key in ("failure_timeout", "join_timeout", "stall_timeout", "stop_timeout"):
+        if seconds(getattr(cluster, key)) < 0.5:
+            yield Problem(f"cluster.{key}", 'it must be at least "500ms"')

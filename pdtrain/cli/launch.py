@@ -1,0 +1,92 @@
+"""`pdtrain launch`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pdtrain.cli.options import Detach, Overrides, RecipeArgument
+from pdtrain.cli.output import announce_compilation, say, show
+
+if TYPE_CHECKING:
+    from pdtrain.launch.prepare import Prepared
+
+
+def launch(
+    recipe: RecipeArgument,
+    overrides: Overrides = None,
+    job_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: jobs/NAME, by the job's name.")
+    ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option("--from", metavar="CHECKPOINT", help="Start a new job from an earlier model."),
+    ] = None,
+    detach: Detach = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what would run, and write nothing.")
+    ] = False,
+) -> None:
+    """Check a recipe, start its cluster, train, evaluate and save.
+
+    Safe to repeat: an unfinished job resumes, and a finished one prints its result.
+    """
+    from pdtrain.recipe.load import load_recipe
+
+    asked = load_recipe(recipe, overrides or ())
+    announce_compilation()
+    from pdtrain.launch.launcher import launcher_for
+    from pdtrain.launch.prepare import default_job, prepare_launch
+    from pdtrain.storage.job_dir import JobDir
+
+    job = JobDir.at(job_dir) if job_dir else default_job(asked)
+    prepared = prepare_launch(asked, job, source, say, dry_run=dry_run)
+    if dry_run:
+        _introduce(prepared)
+        show(launcher_for(job, prepared.recipe).describe())
+    else:
+        run(prepared, detach)
+
+
+def run(prepared: "Prepared", detached: bool) -> None:
+    """Start a prepared job, and exit as it does."""
+    from pdtrain.cli.progress import ProgressView, show_result
+    from pdtrain.launch.follow import detach, follow
+    from pdtrain.launch.launcher import launcher_for
+
+    job = prepared.job
+    _introduce(prepared)
+    if prepared.how == "finished":
+        raise typer.Exit(show_result(job))
+    launcher = launcher_for(job, prepared.recipe)
+    if not launcher.is_followed:
+        say("start these, in any order; add --bind HOST to each for a job on several hosts:")
+        show(launcher.describe())
+    elif detached:
+        detach(launcher)
+        say("started; follow it with `pdtrain stat --watch` or `pdtrain wait`")
+        show(job)
+    else:
+        with ProgressView(job) as view:
+            signal = follow(launcher, view.refresh, say)
+        status = show_result(job)
+        raise typer.Exit(128 + signal if signal and status else status)
+
+
+def _introduce(prepared: "Prepared") -> None:
+    recipe, train, cluster = prepared.recipe, prepared.recipe.train, prepared.recipe.cluster
+    how = {
+        "new": f"new, from a model at step {prepared.step:,}" if prepared.step else "new",
+        "finished": "already finished",
+    }.get(prepared.how, f"{prepared.how} at step {prepared.step:,}")
+    say(f"job {prepared.job}: {how}", "bold")
+    if prepared.how != "finished":
+        say(
+            f"{recipe.model.kind} in {train.mode} mode on {_count(cluster.pservers, 'pserver')} "
+            f"and {_count(cluster.trainers, 'trainer')}; {recipe.lanes * train.batch_size:,} rows per "
+            f"step ({_count(recipe.lanes, 'lane')} × {train.batch_size:,})"
+        )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

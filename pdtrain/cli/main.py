@@ -1,0 +1,72 @@
+"""The `pdtrain` command. Commands import what they need when they run, so `--help` stays quick."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+import pdtrain
+from pdtrain.cli import check, checkpoint, control, launch, nodes, serve, synth
+from pdtrain.cli.output import show, show_error
+from pdtrain.core.errors import PdtrainError
+
+_SETTINGS = {"help_option_names": ["-h", "--help"]}
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings=_SETTINGS,
+    rich_markup_mode="markdown",
+)
+
+_PANELS: dict[str, dict[str, Callable[..., None]]] = {
+    "Train": {
+        "launch": launch.launch,
+        "wait": control.wait,
+        "stop": control.stop,
+        "scale": control.scale,
+    },
+    "Prepare": {"check": check.check, "synth": synth.synth},
+    "Use a model": {"predict": serve.predict, "eval": serve.evaluate, "export": serve.export},
+    "Run one node": {"master": nodes.master, "pserver": nodes.pserver, "trainer": nodes.trainer},
+}
+for panel, commands in _PANELS.items():
+    for name, command in commands.items():
+        app.command(name, rich_help_panel=panel)(command)
+app.add_typer(checkpoint.app, name="checkpoint", rich_help_panel="Train")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        show(f"pdtrain {pdtrain.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train models with huge sparse embedding tables on a parameter-server cluster."""
+
+
+def main() -> None:
+    # Before numpy is imported: the number of BLAS threads changes a model's bits.
+    for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ[variable] = "1"
+    os.environ.setdefault("SPT_NOENV", "1")  # a process title must not overwrite the environment
+    try:
+        app(prog_name="pdtrain")
+    except PdtrainError as error:
+        show_error(error)
+        sys.exit(error.exit_status)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        show_error(PdtrainError(f"{where}{error.strerror or error}"))
+        sys.exit(1)

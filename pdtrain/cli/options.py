@@ -1,0 +1,28 @@
+"""Arguments and options that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+RecipeArgument = Annotated[Path, typer.Argument(metavar="RECIPE", help="A TOML recipe.")]
+CheckpointArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="CHECKPOINT", help="A checkpoint's directory, or a job's, which means its head."
+    ),
+]
+NewestJob = Annotated[
+    Path | None,
+    typer.Argument(metavar="[JOB]", help="A job directory. Default: the newest under jobs/."),
+]
+RunningJob = Annotated[
+    Path | None,
+    typer.Argument(metavar="[JOB]", help="A job directory. Default: the one running under jobs/."),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a recipe key. May be repeated."),
+]
+Detach = Annotated[bool, typer.Option("--detach", help="Start the job and return.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -1,0 +1,130 @@
+"""Listing, inspecting and deleting a job's checkpoints."""
+
+import contextlib
+import os
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from pdtrain.checkpoint.catalog import read_catalog
+from pdtrain.checkpoint.manifest import MANIFEST, Unsound, read_manifest
+from pdtrain.checkpoint.reader import Checkpoint, locate
+from pdtrain.checkpoint.spec import checkpoint_at, checkpoints_folder, read_spec
+from pdtrain.control.client import ask
+from pdtrain.control.jobs import is_running, take_charge
+from pdtrain.core.buckets import buckets_of
+from pdtrain.core.errors import InputError, PdtrainError, did_you_mean
+from pdtrain.data import keys
+from pdtrain.master.ending import remove_checkpoint
+from pdtrain.master.record import read_record, write_record
+from pdtrain.net.messages import Delete
+from pdtrain.storage import files
+from pdtrain.storage.job_dir import JobDir
+from pdtrain.tables.rows import describe_row
+
+
+def list_checkpoints(job: JobDir) -> list[dict[str, Any]]:
+    """Oldest first. One whose manifest cannot be read has an `error`."""
+    catalog, folder = read_catalog(job), checkpoints_folder(job, read_spec(job))
+    line, listed = {entry.number for entry in catalog.line()}, []
+    for number, entry in sorted(catalog.entries.items()):
+        path = checkpoint_at(folder, number)
+        try:
+            manifest = read_manifest(path)
+            facts = {"time": manifest.time, "bytes": sum(each.bytes for each in manifest.files)}
+        except Unsound as fault:
+            if not files.exists(files.join(path, MANIFEST)) and number != catalog.head:
+                continue  # it has just been rotated away, or was removed by hand
+            facts = {"time": None, "bytes": None, "error": str(fault)}
+        listed.append(
+            {"path": path, "step": entry.step, "examples": entry.examples, "loss": entry.loss}
+            | {"kind": "delta" if entry.is_delta else "full", "reason": entry.reason}
+            | {"head": number == catalog.head, "abandoned": number not in line}
+            | facts
+        )
+    return listed
+
+
+def describe(checkpoint: Checkpoint) -> dict[str, Any]:
+    manifest, tables = checkpoint.manifest, checkpoint.recipe.tables
+    return {
+        "path": checkpoint.location,
+        "format_version": manifest.format_version,
+        "kind": manifest.kind,
+        "reason": manifest.reason,
+        "parent": manifest.parent,
+        "time": manifest.time,
+        "step": manifest.step,
+        "examples": manifest.examples,
+        "loss": manifest.loss,
+        "model": checkpoint.recipe.model.kind,
+        "dense_parameters": sum(tensor.size for tensor in manifest.layout.tensors),
+        "tables": {
+            name: {"rows": rows, "dim": tables[name].dim, "accessor": tables[name].accessor}
+            for name, rows in manifest.tables.items()
+        },
+        "history": [
+            {"step": each.step, "eval": each.metrics} for each in manifest.position.history
+        ],
+        "digest": checkpoint.digest(),
+    }
+
+
+def describe_key(checkpoint: Checkpoint, asked: str) -> dict[str, Any]:
+    """Return a key's row in each table that has one. `asked` is SLOT=VALUE, or the key itself."""
+    slot, equals, value = asked.partition("=")
+    data = checkpoint.recipe.data
+    slots = data.slots
+    if equals and slot not in slots:
+        raise InputError(f"--key {asked}: the model has no such slot{did_you_mean(slot, slots)}")
+    number = value if equals else asked
+    if equals and not data.raw_keys:
+        key = keys.key(keys.namespace_of(data, slot), value.strip())
+    elif not (number.isascii() and number.isdigit()) or (key := int(number[:30])) >= 2**64:
+        raise InputError(f"--key {asked}: expected SLOT=VALUE, or a number below 2^64")
+    bucket, found = int(buckets_of(np.array([key], np.uint64))[0]), {}
+    for table in checkpoint.manifest.tables:
+        for block in checkpoint.rows(table, range(bucket, bucket + 1)):
+            for index in np.flatnonzero(block["keys"] == np.uint64(key)):
+                found[table] = describe_row(block, int(index))
+    return {"key": key, "tables": found}
+
+
+def owner_of(location: str) -> JobDir | None:
+    """Return the job that keeps its checkpoints where this one is."""
+    folder = location.rpartition("/")[0]
+    candidates = [JobDir.at(os.path.dirname(folder))]
+    with contextlib.suppress(Unsound):
+        candidates.append(JobDir.at(read_manifest(location).job_dir))
+    for job in candidates:
+        if job.exists() and _is_same(checkpoints_folder(job, read_spec(job)), folder):
+            return job
+    return None
+
+
+def delete_checkpoint(argument: str) -> str:
+    location = locate(argument)
+    if isinstance(location, JobDir):
+        raise InputError(
+            f"{argument} means the job's head, which the job needs; "
+            f"`pdtrain checkpoint list {location}` shows the others"
+        )
+    folder, _, name = location.rpartition("/")
+    if (job := owner_of(location)) is None or not name.isdigit():
+        raise InputError(f"{argument} belongs to no job here, so it is unknown what needs it")
+    if is_running(job):
+        ask(job, Delete(int(name)))
+    else:
+        lock, ledger = take_charge(job), job.ledger()
+        record = read_record(ledger)
+        write_record(ledger, replace(record, catalog=record.catalog.without(int(name))))
+        remove_checkpoint(folder, int(name))
+        lock.release()
+    if files.exists(files.join(location, MANIFEST)):
+        raise PdtrainError(f"{location} is still there; see the master's log")
+    return location
+
+
+def _is_same(one: str, other: str) -> bool:
+    return one == other if files.is_url(one) else os.path.realpath(one) == os.path.realpath(other)

@@ -1,0 +1,100 @@
+"""Running a prepared job to its end: in the foreground, where signals stop it, or detached."""
+
+import contextlib
+import os
+import signal
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+import setproctitle
+
+from pdtrain.control.client import NoAnswer, NotRunning, ask
+from pdtrain.core.errors import PdtrainError
+from pdtrain.launch.forking import redirect_output
+from pdtrain.launch.launcher import Launcher
+from pdtrain.launch.node import warm_up
+from pdtrain.master.ending import end_from_outside
+from pdtrain.net.messages import Stop
+from pdtrain.recipe.keys import seconds
+from pdtrain.storage import locks
+from pdtrain.telemetry.process import log_tail
+from pdtrain.telemetry.status import read_status
+
+REFRESH_SECONDS = 0.2
+_STOP_GRACE_SECONDS = 5.0
+
+
+def follow(
+    launcher: Launcher, on_tick: Callable[[], None], say: Callable[[str], None]
+) -> int | None:
+    """Start the job and return when it has ended, with the signal that stopped it, if one did."""
+    job, give_up_at = launcher.job, None
+    with _caught_signals() as signals, contextlib.closing(launcher):
+        launcher.start()
+        if not launcher.supervises:
+            locks.release_all()  # the job is now the scheduler's
+        while launcher.tend(REFRESH_SECONDS):
+            on_tick()
+            if signals and give_up_at is None:
+                say("stopping after a checkpoint; interrupt again to stop at once")
+                timeout = seconds(launcher.recipe.cluster.stop_timeout)
+                give_up_at = time.monotonic() + timeout + _STOP_GRACE_SECONDS
+            if give_up_at and (len(signals) > 1 or time.monotonic() > give_up_at):
+                break
+            if signals:  # again and again, since a new master does not know of it
+                with contextlib.suppress(NoAnswer, NotRunning):
+                    ask(job, Stop(), timeout=0.5)
+    if signals:
+        end_from_outside(job, "stopped", "it was stopped without a last checkpoint")
+    else:
+        end_from_outside(job, "failed", "its nodes ended without a result; see `pdtrain logs`")
+    on_tick()
+    return signals[0] if signals else None
+
+
+def detach(launcher: Launcher) -> None:
+    """Start the job, and return once other commands can reach it."""
+    job = launcher.job
+    if not launcher.supervises:
+        launcher.start()
+        return
+    warm_up(launcher.recipe)  # here, so that the user sees a compilation
+    if (daemon := os.fork()) == 0:
+        try:
+            os.setsid()
+            redirect_output(job.log("launcher"))
+            setproctitle.setproctitle(f"pdtrain launch {job.path} (detached)")
+            follow(launcher, lambda: None, print)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    locks.release_all()
+    nodes = 1 + launcher.recipe.cluster.pservers + launcher.recipe.cluster.trainers
+    deadline = time.monotonic() + seconds(launcher.recipe.cluster.failure_timeout)
+    while time.monotonic() < deadline and not job.result.exists():
+        if (status := read_status(job)) and len(status.nodes) >= nodes:
+            return
+        if os.waitpid(daemon, os.WNOHANG)[0] and not job.result.exists():
+            raise PdtrainError(f"the job did not start:\n{log_tail(job.log('launcher'))}")
+        time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    caught: list[int] = []
+
+    def catch(number: int, _: FrameType | None) -> None:
+        caught.append(number)
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, catch) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,16 @@
+"""`cluster.launcher = "manual"`: the user starts the nodes."""
+
+import shlex
+
+from pdtrain.launch.launcher import Launcher, node_arguments, wanted_nodes
+
+
+class ManualLauncher(Launcher):
+    is_followed = False
+
+    def describe(self) -> str:
+        commands = (node_arguments(self.job, *node) for node in wanted_nodes(self.recipe))
+        return "\n".join(shlex.join(["pdtrain", *command]) for command in commands)
+
+    def start(self) -> None:
+        pass
