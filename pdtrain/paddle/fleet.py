@@ -172,8 +172,9 @@ class FleetConfig:
 
     def _take(self, entries: Entries, key: str, annotation: Any, default: object) -> Any:
         self._read.add(key)
-        if (value := entries.get(key)) is None:
+        if key not in entries:
             return default
+        value: Any = "None" if entries[key] is None else entries[key]  # None would pass as left out
         is_whole = isinstance(value, float) and value.is_integer()  # 10.0 for an integer
         try:
             return msgspec.convert(

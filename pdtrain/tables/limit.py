@@ -1,7 +1,7 @@
 """A table's row limit, and the evicted keys that the next delta must list.
 
 Each bucket has its share of `max_rows`. After a push, a bucket over its share evicts by (score,
-key) down to 15/16 of it. That depends on the bucket's rows alone, not on the layout.
+key) down to 7/8 of it. That depends on the bucket's rows alone, not on the layout.
 """
 
 import numpy as np
@@ -54,7 +54,7 @@ class RowLimit:
         over = np.flatnonzero(self._sizes > self._shares)
         if not len(over):
             return np.empty(0, np.int32)
-        excess = self._sizes[over] - (self._shares[over] - self._shares[over] // 16)
+        excess = self._sizes[over] - (self._shares[over] - self._shares[over] // 8)
         chosen, most = np.empty(excess.sum(), np.int32), excess.max()
         _choose(
             self._store.ledgers,

@@ -165,6 +165,7 @@ def test_code_is_refused_by_line_and_never_run(resolve, tmp_path):
         ("settings = {}", "expected a dict named `config`"),
         ("config = {}\nconfig['a'] = sparse", "py:2: `sparse` is not assigned"),
         ("config = {}\nconfig['a']['b'] = 1", r"py:2: config\['a'\] is not set"),
+        ('{"embedding": {"sparse_learning_rate": null}}', "sparse_learning_rate: expected a"),
         ("config = {[1]: 2}", "cannot be a key"),
         ('{"a":' * 100_000, "nested too deeply"),
         ("config = \0", "config_fleet.py"),

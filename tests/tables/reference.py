@@ -125,5 +125,5 @@ class ModelTable:
         for bucket, members in buckets.items():
             share = self.spec.max_rows // 1024 + (bucket < self.spec.max_rows % 1024)
             if len(members) > share:
-                for _, key in sorted(members)[: len(members) - (share - share // 16)]:
+                for _, key in sorted(members)[: len(members) - (share - share // 8)]:
                     del self.rows[key]
