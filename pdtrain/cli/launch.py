@@ -81,11 +81,10 @@ def _introduce(prepared: "Prepared") -> None:
     }.get(prepared.how, f"{prepared.how} at step {prepared.step:,}")
     say(f"job {prepared.job}: {how}", "bold")
     if prepared.how != "finished":
-        say(
-            f"{recipe.model.kind} in {train.mode} mode on {_count(cluster.pservers, 'pserver')} "
-            f"and {_count(cluster.trainers, 'trainer')}; {recipe.lanes * train.batch_size:,} rows per "
-            f"step ({_count(recipe.lanes, 'lane')} × {train.batch_size:,})"
-        )
+        nodes = f"{_count(cluster.pservers, 'pserver')} and {_count(cluster.trainers, 'trainer')}"
+        lanes = f"{_count(recipe.lanes, 'lane')} × {train.batch_size:,}"
+        rows = f"{recipe.lanes * train.batch_size:,} rows per step ({lanes})"
+        say(f"{recipe.model.kind} in {train.mode} mode on {nodes}; {rows}")
 
 
 def _count(number: int, noun: str) -> str:

@@ -12,8 +12,9 @@ from rich.table import Table
 
 from pdtrain.cli.output import duration, err, metrics_text, plain, say, show, show_error
 from pdtrain.core.errors import PdtrainError
+from pdtrain.net.posted import read_result, read_status
 from pdtrain.storage.job_dir import JobDir
-from pdtrain.telemetry.status import EXIT_STATUS, Notice, Status, read_result, read_status
+from pdtrain.telemetry.status import EXIT_STATUS, Notice, Status
 
 _LINE_SECONDS = 5.0  # between progress lines, where there is no terminal
 

@@ -7,12 +7,12 @@ from pdtrain.control.jobs import await_end, has_processes
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.net.frames import Packer
 from pdtrain.net.messages import Command, Reply, Stop
+from pdtrain.net.posted import read_result
 from pdtrain.net.registry import open_registry
 from pdtrain.net.transport import Channel, Transport
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.load import load_recipe
 from pdtrain.storage.job_dir import JobDir
-from pdtrain.telemetry.status import read_result
 
 
 class NoAnswer(PdtrainError):

@@ -17,10 +17,10 @@ from pdtrain.launch.launcher import Launcher
 from pdtrain.launch.node import warm_up
 from pdtrain.master.ending import end_from_outside
 from pdtrain.net.messages import Stop
+from pdtrain.net.posted import read_status
 from pdtrain.recipe.keys import seconds
 from pdtrain.storage import locks
 from pdtrain.telemetry.process import log_tail
-from pdtrain.telemetry.status import read_status
 
 REFRESH_SECONDS = 0.2
 _STOP_GRACE_SECONDS = 5.0

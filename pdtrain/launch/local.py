@@ -17,6 +17,7 @@ from pdtrain.launch.node import warm_up
 from pdtrain.launch.restarts import RestartBudget
 from pdtrain.master.ending import end_from_outside
 from pdtrain.master.record import read_record
+from pdtrain.net.posted import read_status
 from pdtrain.net.registry import last_sign_of_life
 from pdtrain.net.transport import private_folder
 from pdtrain.recipe.keys import seconds
@@ -24,7 +25,7 @@ from pdtrain.recipe.load import load_recipe, to_toml
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage.job_dir import JobDir
 from pdtrain.telemetry.process import log_tail
-from pdtrain.telemetry.status import Role, node_name, read_status
+from pdtrain.telemetry.status import Role, node_name
 
 _CHECK_SECONDS = 0.5
 _EXIT_SECONDS = 4.0  # for nodes to leave by themselves once the job has ended

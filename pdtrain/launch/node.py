@@ -13,6 +13,7 @@ from pdtrain.checkpoint.spec import JobSpec, read_spec
 from pdtrain.core import jit
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.net.link import Node
+from pdtrain.net.posted import read_result
 from pdtrain.net.registry import open_registry
 from pdtrain.net.transport import Endpoint, Transport
 from pdtrain.net.wire import codec_for
@@ -21,7 +22,7 @@ from pdtrain.recipe.load import load_recipe
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage.job_dir import JobDir
 from pdtrain.telemetry.process import log, new_identity, start_log
-from pdtrain.telemetry.status import Role, read_result
+from pdtrain.telemetry.status import Role
 
 _ROLES: dict[Role, tuple[str, str]] = {
     "master": ("pdtrain.master.node", "MasterNode"),

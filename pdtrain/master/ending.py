@@ -10,9 +10,10 @@ from pdtrain.checkpoint.catalog import Catalog
 from pdtrain.checkpoint.manifest import MANIFEST
 from pdtrain.checkpoint.spec import JobSpec, checkpoint_at, checkpoints_folder, read_spec
 from pdtrain.master.record import Ending, Record, read_record, write_record
+from pdtrain.net.posted import read_status
 from pdtrain.storage import files
 from pdtrain.storage.job_dir import JobDir
-from pdtrain.telemetry.status import EndState, Result, read_status
+from pdtrain.telemetry.status import EndState, Result
 
 
 def write_result(job: JobDir, spec: JobSpec, record: Record) -> None:

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pdtrain.core.clock import AwakeClock
 from pdtrain.net.frames import Packer
 from pdtrain.net.messages import End, Orders, PserverState, Report, TrainerState
+from pdtrain.net.posted import read_result
 from pdtrain.net.registry import Registry
 from pdtrain.net.transport import Bell, Channel, Endpoint, Transport, readable
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage.job_dir import JobDir
 from pdtrain.telemetry.process import log
-from pdtrain.telemetry.status import EXIT_STATUS, Identity, Vitals, read_result
+from pdtrain.telemetry.status import EXIT_STATUS, Identity, Vitals
 
 HEARTBEAT_SECONDS = 0.5
 

@@ -2,7 +2,8 @@
 
 from typing import Annotated, Literal
 
-from pdtrain.recipe.keys import DURATION, Section, about, within
+from pdtrain.recipe.keys import DURATION, about, within
+from pdtrain.recipe.placement import Placement
 
 Duration = Annotated[str, within(pattern=DURATION)]
 MAX_NODES = 1024  # of each role; there are no more buckets to share among pservers
@@ -10,7 +11,7 @@ Nodes = Annotated[int, within(ge=1, le=MAX_NODES)]
 Wire = Literal["fp32", "fp16", "bf16"]
 
 
-class Cluster(Section, frozen=True, kw_only=True):
+class Cluster(Placement, frozen=True, kw_only=True):
     pservers: Annotated[Nodes, about("free", "Parameter servers.")] = 2
     trainers: Annotated[
         Nodes, about("free", "Trainers. Those beyond `train.lanes` are spares.")
@@ -36,7 +37,7 @@ class Cluster(Section, frozen=True, kw_only=True):
     ] = "10s"
     join_timeout: Annotated[
         Duration, about("free", "How long the job waits for a node that it cannot do without.")
-    ] = "5m"
+    ] = "10m"
     stall_timeout: Annotated[
         Duration, about("free", "The job fails when nothing moves for this long.")
     ] = "30m"

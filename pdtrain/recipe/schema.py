@@ -9,6 +9,7 @@ from typing import Annotated
 from pdtrain.recipe.cluster import Cluster, Duration
 from pdtrain.recipe.data import Data
 from pdtrain.recipe.keys import Section, about, within
+from pdtrain.recipe.metrics import Metrics
 from pdtrain.recipe.model import Model
 from pdtrain.recipe.tables import Table
 from pdtrain.recipe.train import Train
@@ -64,6 +65,7 @@ class Recipe(Section, frozen=True, kw_only=True):
     train: Train = Train()
     checkpoint: Checkpoint = Checkpoint()
     timers: Timers = Timers()
+    metrics: Metrics = Metrics()
 
     @property
     def lanes(self) -> int:

@@ -4,9 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from pdtrain.core.errors import PdtrainError
 from pdtrain.core.progress import Epoch
-from pdtrain.storage.job_dir import JobDir
 from pdtrain.telemetry.timers import TimerSummary
 
 Role = Literal["master", "pserver", "trainer"]
@@ -131,19 +129,3 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     checkpoint: str | None  # relative to the job directory, if it is in there
     eval: dict[str, int | float | None] | None
     best_epoch: int | None = None
-
-
-def read_status(job: JobDir) -> Status | None:
-    try:
-        return msgspec.json.decode(job.status.read_bytes(), type=Status)
-    except (OSError, msgspec.DecodeError):  # it is not synced, so a power cut can leave it torn
-        return None
-
-
-def read_result(job: JobDir) -> Result | None:
-    try:
-        return msgspec.json.decode(job.result.read_bytes(), type=Result)
-    except FileNotFoundError:
-        return None
-    except msgspec.DecodeError as error:
-        raise PdtrainError(f"{job.result} is damaged: {error}") from None
