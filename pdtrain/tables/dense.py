@@ -65,11 +65,8 @@ class DenseShard:
                 _update(rule, self.state, first, last, begin, end, settings)
 
     def merge_state(self, delta: F32x2, share: float) -> None:
-        """Add `share` of a lane's change of `state`. Adagrad's sum of squares counts in full."""
-        shares = np.full((len(delta), 1), share, np.float32)
-        if self._rule == ADAGRAD:
-            shares[1] = 1
-        self.state += shares * delta
+        """Add `share` of a lane's change of `state`."""
+        self.state += np.float32(share) * delta
         if self._rule in (ADAGRAD, ADAM):  # a late delta can overshoot a square
             squares = self.state[-1]
             squares[(squares < 0) & np.isfinite(squares)] = 0

@@ -28,10 +28,10 @@ def _copy(source: Pointer, target: Pointer, words: int) -> None:
 @inline
 def _merge(part: Record, words: Pointer, delta: Pointer, share: np.float32) -> None:
     n, rule = part.weights, part.rule
-    # A sum of squared gradients counts every lane's in full. Averages move like the weights.
+    # State moves by the same share as the weights, so that rates fall only as fast as they learn.
     is_sum = rule in (layout.ADAGRAD, layout.PADDLE_ADAGRAD, layout.STD_ADAGRAD)
     for i in range(n, part.words):
-        value = flushed(words[i] + (ONE if is_sum else share) * delta[i])
+        value = flushed(words[i] + share * delta[i])
         is_negative = -np.inf < value < 0  # late deltas can overshoot a square or a power
         words[i] = ZERO if is_negative and (is_sum or i >= 2 * n) else value
     for i in range(n):

@@ -158,7 +158,7 @@ class Table:
             geo.write_states(store.ledgers, store.parts, *arrays, self._touched, state)
 
     def merge_state(self, keys: U64, counts: F32x2, delta: F32x2, share: float, step: int) -> None:
-        """Add a lane's round: its counts in full, and `share` of its change of the weights."""
+        """Add a lane's round: its counts in full, and `share` of all its other changes."""
         from pdtrain.tables import geo
 
         _require_shape(counts, len(keys), 2)

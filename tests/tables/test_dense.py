@@ -73,7 +73,7 @@ def test_a_step_without_rows_changes_nothing():
 
 
 @pytest.mark.parametrize(
-    ("name", "change", "expected"), [("adagrad", 2, [1, 2]), ("adam", -2, [-1, -1, 0])]
+    ("name", "change", "expected"), [("adagrad", 2, [1, 1]), ("adam", -2, [-1, -1, 0])]
 )
 def test_a_merged_round_adds_its_share_and_keeps_squares_valid(name, change, expected):
     shard = shard_of(name)
