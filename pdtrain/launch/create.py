@@ -21,6 +21,7 @@ from pdtrain.data.dataset import Dataset
 from pdtrain.data.scaling import Scaling
 from pdtrain.master.record import Record, write_record
 from pdtrain.models.network import Network
+from pdtrain.net.keys import make_keys
 from pdtrain.recipe.load import to_toml, to_tree
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage import files
@@ -135,6 +136,7 @@ def create_job(job: JobDir, recipe: Recipe, seed: Seed | None, say: Say) -> Reci
         files.write(draft.recipe, to_toml(recipe).encode())
         files.write(draft.spec, msgspec.json.format(msgspec.json.encode(spec), indent=1) + b"\n")
         draft.logs.mkdir()
+        make_keys(draft)
     return recipe
 
 
