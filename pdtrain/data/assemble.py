@@ -159,7 +159,7 @@ def _log1p(number: float) -> float:
     """Return sign(x)·log(1 + |x|) in steps that the compiler can vectorise, unlike libm's."""
     bits = np.float64(1.0 + abs(number)).view(np.int64)
     exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa from √½ to √2
-    excess = np.int64(bits - (exponent << 52)).view(np.float64) - 1.0
+    excess = float(np.int64(bits - (exponent << 52)).view(np.float64)) - 1.0
     excess = abs(number) if exponent == 0 else excess
     ratio = excess / (2.0 + excess)
     square = ratio * ratio
@@ -176,7 +176,7 @@ def scale_dense(numbers: F32x2In, log: bool, mean: F64In, scale: F64In, dense: F
     for first in range(0, rows, 64):
         count = min(64, rows - first)
         for at in range(count * stride):
-            number = np.float64(flat[np.uint64(first * stride + at)])
+            number: float = np.float64(flat[np.uint64(first * stride + at)])
             number = 0.0 if np.isnan(number) else number
             block[at] = _log1p(number) if log else number
         for row in range(count):

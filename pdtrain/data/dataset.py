@@ -47,11 +47,10 @@ class Task:
             bisect.bisect_left(self._holes, start),
             bisect.bisect_left(self._holes, stop),
         )
-        batch = (
-            self._batch.rows(start - before, stop - within)
-            if len(self._batch)
-            else dataclasses.replace(self._batch, bad=[])
-        )
+        if len(self._batch):
+            batch = self._batch.rows(start - before, stop - within)
+        else:
+            batch = dataclasses.replace(self._batch, bad=[])
         if self._bad:
             batch.bad = [
                 self._bad[hole] for hole in self._holes[before:within] if hole in self._bad
@@ -168,9 +167,7 @@ class Dataset:
         if len(parts) > 1:
             batch = reorder(batch, filled.argsort(), self._slots)
         holes = np.setdiff1d(np.arange(len(order)), filled, assume_unique=True).tolist()
-        return Task(
-            batch, self._slots, holes, {at: row for *_, bad in parts for at, row in bad.items()}
-        )
+        return Task(batch, holes, {at: row for *_, bad in parts for at, row in bad.items()})
 
     def _stretches(self, bounds: Iterator[tuple[int, int]]) -> Iterator[_Stretch]:
         """Yield what must be read for rising runs of records. Stretches never overlap."""
@@ -233,7 +230,7 @@ class Dataset:
         if len(found) != counts.sum():
             raise self._indexes[stretches[0].file].changed()
 
-        starts, stops = records.searchsorted(firsts), records.searchsorted(firsts + counts)
+        starts, stops = records.searchsorted(np.stack([firsts, firsts + counts]))
         chosen = np.full(len(records), -1)
         for start, stop, shift in zip(
             starts.tolist(), stops.tolist(), (places - firsts).tolist(), strict=True
@@ -262,9 +259,9 @@ def _build(indexes: list[Index], on_index: Callable[[str], None] | None) -> None
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(indexes), threads):
             first, *others = group = indexes[start : start + threads]
-            for index in group if on_index else ():
-                assert on_index
-                on_index(index.path)
+            if on_index:
+                for index in group:
+                    on_index(index.path)
             futures = [pool.submit(index.build) for index in others]
             first.build()
             for future in futures:

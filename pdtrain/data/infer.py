@@ -23,7 +23,7 @@ _AMOUNT_WORDS = {
 }
 # Also what is only meant as a number: the parser then says what is wrong with it.
 _NUMBER = re.compile(
-    r"[-+]?(\d+([.,]\d*)?|[.,]\d+|\d{1,3}([.,]\d{3})+([.,]\d+)?)([eE][-+]?\d{1,3})?"
+    r"[-+]?[$€£]?(\d+([.,]\d*)?|[.,]\d+|\d{1,3}([.,'\s]\d{3})+([.,]\d+)?)([eE][-+]?\d{1,3})?\s?[%€]?"
 )
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 
@@ -94,7 +94,7 @@ def _guess_integers(
     if amount_name and distinct > 2:
         return Guess("dense", f"{span}, named like an amount")
     width = len(str(values[len(values) // 2]))
-    one_width = width >= 5 and sum(len(str(value)) == width for value in values) >= 0.8 * len(
+    one_width = width >= 5 and sum(len(str(value)) == width for value in values) >= 0.88 * len(
         values
     )
     # Counts crowd at the low end of their range, and amounts around some middle. Ids do neither.

@@ -193,7 +193,7 @@ class Parser:
             return f"{where}: expected {self._data.width_of(names[column])} numbers, found {start}"
         if fault == Fault.LABEL and not found:
             return f"{where}: the label is missing"
-        if fault == Fault.NUMBER and re.fullmatch(r"[-+]?\d+([.,' ]\d+)+", found):
+        if fault == Fault.NUMBER and re.fullmatch(r"[-+]?\d+([.,'\s]\d+)+", found):
             return (
                 f'{where}: {shown} is not a number with the decimal mark "{self._layout.decimal}"; '
                 "set data.decimal, or save it without thousands separators"

@@ -36,7 +36,18 @@ def assemble_ragged(
             size = max((used + most) * 3 // 2, most * len(numbers) // records * 9 // 8)
             keys = _grown(keys, used, min(size, 16 * (used + most) + (1 << 22)))
             values = _grown(values, used, len(keys)) if FORMATS[data.format].valued else values
-        rows = _assemble(*rules, kind, text, *part, rows, numbers, keys, values, offsets)
+        arguments: tuple[Any, ...] = (
+            *rules,
+            kind,
+            text,
+            *part,
+            rows,
+            numbers,
+            keys,
+            values,
+            offsets,
+        )
+        rows = _assemble(*arguments)
         used = int(offsets[rows * slots])
     return rows, keys[:used], values[:used], offsets[: rows * slots + 1]
 
@@ -85,8 +96,8 @@ def _assemble(
         label, weight = np.nan, np.nan
         span = range(np.uint64(firsts[record]), np.uint64(firsts[record + 1]))
         for token in span:
-            column = np.uint32(tokens[token, 0])
-            start, end = np.int64(tokens[token, 1]), np.int64(tokens[token, 2])
+            column: Any = np.uint32(tokens[token, 0])
+            start, end = int(tokens[token, 1]), int(tokens[token, 2])
             slot = uses[column, SLOT]
             if slot >= 0:
                 if key_kind == _HASHED:

@@ -11,7 +11,7 @@ from pdtrain.core.errors import InputError, Problem, RecipeError, recipe_error
 from pdtrain.data.formats.table import FORMATS, detect
 from pdtrain.data.names import CRITEO, Columns
 from pdtrain.data.parser import parser_for
-from pdtrain.data.paths import expand
+from pdtrain.data.paths import as_list, expand
 from pdtrain.data.records import LINE
 from pdtrain.data.roles import resolve_roles
 from pdtrain.data.sample import Head, Sample, heads
@@ -30,6 +30,8 @@ def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, l
 
     `earlier` is the resolved [data] of the job or checkpoint that is being continued.
     """
+    if earlier and recipe.model.task != "multiclass":
+        earlier = msgspec.structs.replace(earlier, class_names=None)
     data, sample = look_at(recipe.data, earlier)
     notices: list[str] = []
     data = resolve_roles(data, sample, earlier, notices)
@@ -52,7 +54,6 @@ def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, l
 def look_at(data: Data, earlier: Data | None = None) -> tuple[Data, Sample]:
     """Resolve the files and their format, and open a sample of the training data."""
     data = _with_files(data)
-    assert isinstance(data.train, list)
     changes: dict[str, Any] = {}
     if earlier:
         changes = {key: getattr(earlier, key) for key in _INHERITED if getattr(data, key) is None}
@@ -62,9 +63,9 @@ def look_at(data: Data, earlier: Data | None = None) -> tuple[Data, Sample]:
     elif earlier and data.columns is None and not FORMATS[changes["format"]].named:
         changes["columns"] = earlier.columns
     data = msgspec.structs.replace(data, **changes)
-    found = heads(data.train, data)
+    found = heads(as_list(data.train), data)
     if not found:
-        raise recipe_error("data.train", f"there are no rows in {_some(data.train)}")
+        raise recipe_error("data.train", f"there are no rows in {_some(as_list(data.train))}")
     return data, Sample(found, data)
 
 

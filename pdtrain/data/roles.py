@@ -40,6 +40,9 @@ class _Finder:
     def free(self, names: Iterable[str], taken: set[int]) -> list[str]:
         return [name for name in names if taken.isdisjoint(self._columns.find(name))]
 
+    def matching(self, pattern: str) -> list[str]:
+        return self._choices.matching(pattern)
+
     def rest(self, taken: set[int]) -> list[str]:
         return self.free(natural(set(self._choices.names)), taken)
 
@@ -47,7 +50,7 @@ class _Finder:
         """Return the columns that are named, and those not `taken` that patterns match."""
         names = []
         for pattern in patterns:
-            if not self._columns.find(pattern) and (matched := self._choices.matching(pattern)):
+            if not self._columns.find(pattern) and (matched := self.matching(pattern)):
                 names += self.free(matched, taken | self.indexes(patterns))
             elif self.index(key, pattern) is not None:
                 names.append(pattern)
@@ -100,13 +103,13 @@ def _inputs(
     data: Data, sample: Sample, finder: _Finder, earlier: Data | None, notices: list[str]
 ) -> Data:
     """Resolve the dense and the sparse columns."""
-    # A column that a resolved recipe ignores may be gone from later files.
-    ignore = [
-        name
-        for name in data.ignore
-        if not earlier or name not in earlier.ignore or finder.indexes([name]) or "*" in name
-    ]
-    ignored = finder.indexes(finder.expand("ignore", ignore, set()))
+    # A column that the earlier job ignored may be gone from today's files.
+    old = set(earlier.ignore if earlier else ())
+    ignored = finder.indexes(
+        finder.expand("ignore", [n for n in data.ignore if n not in old], set())
+    )
+    for pattern in old.intersection(data.ignore):
+        ignored |= finder.indexes([pattern, *finder.matching(pattern)])
     taken = ignored | finder.indexes([data.label, data.weight])
     lists = dict.fromkeys(sample.layout.lists, "|") | (data.lists or {})
     if data.dense is not None or data.sparse is not None:
@@ -179,11 +182,11 @@ def _check_uses(data: Data, finder: _Finder) -> None:
             complain(f"buckets.{name}", "expected rising boundaries, such as [1, 10, 100]")
     if not all(2 <= len(parts) <= MAX_CROSS_PARTS for parts in data.crosses):
         complain("crosses", f'each cross has 2 to {MAX_CROSS_PARTS} parts, as in [["a", "b"]]')
-    for key, names, kind in (
+    for key, given, kind in (
         ("namespaces", data.namespaces, [*data.sparse, *crossed]),
         ("widths", data.widths or {}, data.dense),
     ):
-        for name in names.keys() - kind:
+        for name in sorted(set(given) - set(kind)):
             complain(key, f'"{name}" is not a {"dense" if key == "widths" else "sparse"} column')
     for name, count in collections.Counter(data.slots).items():
         if count > 1:
@@ -207,7 +210,8 @@ def _shapes(data: Data, sample: Sample) -> Data:
         widths = {}
         for name in several:
             lengths = collections.Counter(len(cell) for cell in sample.cells(name) if cell)
-            widths |= {name: width for width, _ in lengths.most_common(1) if width > 1}
+            if lengths and (width := lengths.most_common(1)[0][0]) > 1:
+                widths[name] = width
     if strays := [name for name, width in widths.items() if width > 1 and name not in several]:
         text = f'say in data.lists what parts the numbers of "{strays[0]}"'
         raise RecipeError([Problem("data.widths", text)])

@@ -34,7 +34,7 @@ class Head:
 
 def heads(paths: list[str], data: Data) -> list[Head]:
     """Return the heads of the first file that has records, and of a few spread over the rest."""
-    found = []
+    found: list[Head] = []
     spread = {(len(paths) - 1) * step // (SAMPLE_FILES - 1) for step in range(SAMPLE_FILES)}
     for number, path in enumerate(paths):
         if number in spread or not found:

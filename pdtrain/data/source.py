@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from pdtrain.core.errors import InputError, recipe_error
+from pdtrain.core.errors import InputError, PdtrainError, recipe_error
 from pdtrain.data.layout import Layout
 from pdtrain.storage.files import is_url, remote
 
@@ -168,6 +168,20 @@ def open_source(path: str, encoding: str | None) -> Iterator[Source]:
         with contextlib.ExitStack() as stack:
             yield Source(path, encoding, stack)
     except OSError as error:
-        if isinstance(error.__cause__, InputError):  # `remote` wraps whatever is raised inside
+        if isinstance(error.__cause__, PdtrainError):  # `remote` wraps whatever is raised inside
             raise error.__cause__ from None
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def estimate_lines(paths: list[str]) -> int:
+    """Guess how many lines some files have, from the start of a few of them."""
+    chosen, total = paths[:: max(1, len(paths) // 4)], 0.0
+    for path in chosen:
+        with open_source(path, None) as source:
+            lines = size = 0
+            for chunk in source.chunks():
+                lines, size = lines + (chunk.count(b"\n") or chunk.count(b"\r")), size + len(chunk)
+                if size > 16 * CHUNK:
+                    break
+            total += lines / (source.progress or 1)
+    return round(total * len(paths) / len(chosen))

@@ -199,7 +199,7 @@ def _text(value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float | np.floating):
-        if value.is_integer() and abs(value) < 2**63:
+        if value.is_integer() and abs(float(value)) < 2**63:
             return str(int(value))
         return "" if math.isnan(value) else str(value)
     if isinstance(value, bytes):

@@ -79,7 +79,8 @@ def _mix(ids: I64, salt: int) -> U64:
     state = ids.astype(np.uint64) + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
+    mixed: U64 = state ^ (state >> np.uint64(31))
+    return mixed
 
 
 def _weights(ids: I64, salt: int) -> F64:
@@ -113,7 +114,8 @@ def _logits(counts: I64x2, ranks: I64x2) -> F64:
 
 
 def _sigmoid(logits: F64) -> F64:
-    return 1 / (1 + np.exp(-logits))
+    chances: F64 = 1 / (1 + np.exp(-logits))
+    return chances
 
 
 def _bias() -> float:

@@ -38,7 +38,7 @@ def describe(head: bytes, data: Data) -> Layout:
     if data.format == "criteo" and data.columns in (None, CRITEO):
         lines = head[start : 1 << 12].splitlines()[:5]
         tabs = max((line.count(b"\t") for line in lines), default=39)
-        if tabs >= 38 and not head[start : start + 1].isalpha():
+        if tabs >= 38 and not head[start : start + 1].strip(b"-+0123456789\t"):
             columns = tuple(CRITEO[tabs == 38 :])
             return Layout(format="criteo", columns=columns, separator="\t", start=start)
     from pdtrain.data.formats.dialect import sniff
@@ -159,7 +159,7 @@ def _tokenize(
         if record + 4 < len(records):  # shuffled records lie all over the text
             for ahead in range(0, 320, 64):
                 prefetch(text, records[record + 4, START] + ahead)
-        at, stop = np.int64(records[record, START]), np.int64(records[record, END])
+        at, stop = int(records[record, START]), int(records[record, END])
         if plain and _emit_plain(separator, unusual, wary, text, at, stop, flat, count) == width:
             count += width
             firsts[record + 1] = count

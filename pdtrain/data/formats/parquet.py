@@ -80,7 +80,8 @@ def _cells(column: Any) -> Any:
         # A last item that is empty would be lost.
         items = pc.if_else(pc.equal(items, b""), b" ", items)
         lists = pa.ListArray.from_arrays(pa.array(np.r_[0, ends], pa.int32()), items)
-        texts = pc.binary_join(lists, PARQUET_ITEM_SEPARATOR.encode())
+        joined = pc.binary_join(lists, PARQUET_ITEM_SEPARATOR.encode())
+        texts = pc.binary_join_element_wise(b"[", joined, b"]", b"")
     else:
         texts = _texts(column)
     content = _bytes_of(texts)

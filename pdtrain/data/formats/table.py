@@ -28,17 +28,19 @@ class Traits(NamedTuple):
     named: bool = False  # each record names its columns, and may leave some out
 
 
-_N = rb"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
+_NUMBER = rb"[-+]?[\d.]+(?:[eE][-+]?\d+)?"
+# The patterns write N for a number.
+_CRITEO = rb"N(\t(N)?){13}(\t\w*){26}\t?|N([,;](N)?){13}([,;]([0-9a-f]{8})?){26}[,;]?"
 FORMATS: dict[Format, Traits] = {
-    "criteo": Traits("delimited", rb"[01](?:\t[-\d.]*){13}(?:\t\w*){26}", ""),
-    "vw": Traits("vw", rb"(?:%b +){0,3}[^\s|,;]*(?<!\S)\|.*|%b +(?:%b +)?[^\s|,;]+\|.* .*" % (_N, _N, _N), "feature[:value]", True, True),
-    "libffm": Traits("libffm", rb"%b(?:\s+\w+:\w+:%b)+" % (_N, _N), "field:index:value", True, True),
-    "libsvm": Traits("libsvm", rb"%b(?:\s+\w+:%b)+(?:\s+#.*)?" % (_N, _N), "index:value", True, True),
-    "slot": Traits("slot", rb"[^\s:,;]+:[^\s:]+(?:\s+[^\s:]+:[^\s:]+)+", "slot:value", named=True),
-    "multislot": Traits("multislot", rb"[1-9]\d*(?: +%b){3,}" % _N, "a count, then its values"),
+    "criteo": Traits("delimited", _CRITEO, ""),
+    "vw": Traits("vw", rb"(N +){1,3}[^\s|,;]*\|.*|\|[^|]* .*", "feature[:value]", True, True),
+    "libffm": Traits("libffm", rb"N(\s+\w+:\w+:N)+", "field:index:value", True, True),
+    "libsvm": Traits("libsvm", rb"N(\s+\w+:N)+(\s+#.*)?", "index:value", True, True),
+    "slot": Traits("slot", rb"[^\s:,;]+:[^\s:]+(\s+[^\s:]+:[^\s:]+)+", "slot:value", named=True),
+    "multislot": Traits("multislot", rb"[1-9]\d*( +N){3,}", "a count, then its values"),
     "csv": Traits("delimited", rb".*", ""),
     "parquet": Traits("delimited", rb"", ""),
-}  # fmt: skip
+}
 
 
 def reader(name: Format) -> Reader:
@@ -59,11 +61,19 @@ def detect(source: Source) -> Format:
     # The end of a long line, or of the head, may be cut inside a token.
     lines = [line if len(line) < 2000 else line[:2000].rpartition(b" ")[0] for line in lines[:20]]
     for name, traits in FORMATS.items():
-        fits = [bool(re.fullmatch(traits.line, line.strip(b" "))) for line in lines]
-        # Numbers and spaces under a line of words are a table with a header.
-        if 2 * sum(fits) > len(fits) and (name != "multislot" or fits[0]):
+        pattern = traits.line.replace(b"N", _NUMBER)
+        fits = [bool(re.fullmatch(pattern, line.replace(b'"', b"").strip(b" "))) for line in lines]
+        if 2 * sum(fits) > len(fits) and not _has_header(name, lines[: fits.index(True)]):
             return name
     return "csv"
+
+
+def _has_header(name: Format, lines_above: list[bytes]) -> bool:
+    """Say whether rows that look like a format's are really those of a table with a header."""
+    if name == "criteo":
+        header = rb"\W*[A-Za-z][^\t,;]*([\t,;][^\t,;]+){39}"
+        return any(re.fullmatch(header, line) for line in lines_above)
+    return name in ("multislot", "vw") and any(line[:1].isalpha() for line in lines_above)
 
 
 def layout_of(source: Source, data: Data) -> Layout:

@@ -49,7 +49,7 @@ def _tokenize(
 ) -> None:
     count = 0
     for record in range(len(records)):
-        at, stop = np.int64(records[record, START]), np.int64(records[record, END])
+        at, stop = int(records[record, START]), int(records[record, END])
         bar = find(text, at, stop, _BAR)
         if bar == stop:
             reject(faults, record, Fault.TOKEN, -1, at, stop)
