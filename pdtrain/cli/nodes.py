@@ -1,5 +1,6 @@
-"""`pdtrain master`, `pserver` and `trainer`."""
+"""`pdtrain master`, `pserver`, `trainer` and `node`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +10,10 @@ from pdtrain.cli.output import announce_compilation
 
 Job = Annotated[Path, typer.Argument(metavar="JOB", help="A job directory that `launch` prepared.")]
 Index = Annotated[
-    int | None, typer.Option(min=0, max=1023, metavar="N", help="Default: the first free one.")
+    int | None,
+    typer.Option(
+        min=0, max=1023, metavar="N", help="Default: as Paddle's variables say, or the first free."
+    ),
 ]
 Bind = Annotated[
     str | None,
@@ -36,6 +40,13 @@ def trainer(job: Job, index: Index = None, bind: Bind = None, advertise: Adverti
     _run("trainer", job, index, bind, advertise)
 
 
+def node(job: Job, bind: Bind = None, advertise: Advertise = None) -> None:
+    """Run the pserver or trainer that Paddle's launcher variables name."""
+    from pdtrain.net.paddle_variables import read_assignment
+
+    _run(read_assignment(os.environ).role, job, None, bind, advertise)
+
+
 def _run(
     role: Literal["master", "pserver", "trainer"],
     job: Path,
@@ -43,11 +54,19 @@ def _run(
     bind: str | None,
     advertise: str | None,
 ) -> None:
+    from pdtrain.net.addresses import endpoint_from
+    from pdtrain.net.paddle_variables import assigned_role, read_assignment
+    from pdtrain.recipe.load import load_recipe
     from pdtrain.storage.job_dir import JobDir
 
-    found = JobDir.open(job)
+    found, with_master = JobDir.open(job), False
+    if index is None and assigned_role(os.environ) == role:
+        assignment = read_assignment(os.environ)
+        assignment.check(load_recipe(found.recipe))
+        index, with_master = assignment.index, (role, assignment.index) == ("pserver", 0)
+        bind, advertise = bind or assignment.address, advertise or assignment.address
+    endpoint = endpoint_from(bind, advertise)
     announce_compilation()
     from pdtrain.launch.node import run_node
-    from pdtrain.net.transport import Endpoint
 
-    raise typer.Exit(run_node(role, found, index, Endpoint(bind, advertise)))
+    raise typer.Exit(run_node(role, found, index, endpoint, with_master=with_master))

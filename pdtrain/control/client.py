@@ -6,13 +6,17 @@ import time
 from pdtrain.control.jobs import await_end, has_processes
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.net.frames import Packer
+from pdtrain.net.link import out_of_reach, refusal_by
 from pdtrain.net.messages import Command, Reply, Stop
 from pdtrain.net.posted import read_result
-from pdtrain.net.registry import open_registry
+from pdtrain.net.registry import read_announcement
+from pdtrain.net.tcp import Dialer, Unreachable
 from pdtrain.net.transport import Channel, Transport
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.load import load_recipe
 from pdtrain.storage.job_dir import JobDir
+
+_PATIENCE = 3  # failure timeouts: time for a standby to take over
 
 
 class NoAnswer(PdtrainError):
@@ -32,22 +36,28 @@ def ask(job: JobDir, command: Command, timeout: float | None = None) -> Reply:
     timeout = timeout or seconds(recipe.cluster.stall_timeout)
     deadline = time.monotonic() + timeout
     channel: Channel | None = None
-    with (
-        contextlib.closing(open_registry(job, recipe)) as registry,
-        contextlib.closing(Transport(job)) as transport,
-    ):
+    packet, sent_on = Packer().pack(command), 0
+    with contextlib.closing(Transport(job)) as transport:
         while time.monotonic() < deadline:
-            if result := read_result(job):
-                raise NotRunning(f"the job {job} is not running: it has {result.state}")
-            if not has_processes(job):
-                raise NotRunning(f"the job {job} is not running")
-            address = registry.find_master()
-            if address and (channel is None or channel.address != address):
-                channel = transport.connect(address)
-                channel.send(Packer().pack(command))
-            if channel is None:
+            _check_running(job)
+            if (master := read_announcement(job)) is None:
                 time.sleep(0.05)
-            elif channel.socket.poll(250):
+                continue
+            if master.is_out_of_reach:
+                raise InputError(f"{out_of_reach(master)}, or run this command on its host")
+            try:
+                if channel is None or channel.address != master.address:
+                    patience = _PATIENCE * seconds(recipe.cluster.failure_timeout)
+                    channel, sent_on = transport.connect(master.address, patience), 1
+                    channel.send(packet)
+                if refusal := refusal_by(master, channel, transport):
+                    raise InputError(refusal)
+                if isinstance(channel, Dialer) and channel.handshakes > sent_on:
+                    sent_on = channel.handshakes  # it was lost with the last connection
+                    channel.send(packet)
+            except Unreachable as error:
+                raise NoAnswer(f"no answer from the master of {job}: {error}") from None
+            if channel.socket.poll(250):
                 for received in channel.receive():
                     if isinstance(received.message, Reply):
                         return _checked(received.message)
@@ -68,6 +78,13 @@ def stop_job(job: JobDir, *, checkpoint: bool) -> bool:
             return is_asked
         time.sleep(0.2)
     raise PdtrainError(f"the job {job} has not stopped within {limit:g} s; see `pdtrain stat`")
+
+
+def _check_running(job: JobDir) -> None:
+    if result := read_result(job):
+        raise NotRunning(f"the job {job} is not running: it has {result.state}")
+    if not has_processes(job):
+        raise NotRunning(f"the job {job} is not running")
 
 
 def _checked(reply: Reply) -> Reply:

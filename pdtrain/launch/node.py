@@ -4,6 +4,10 @@ import contextlib
 import hashlib
 import importlib
 import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
 from types import FrameType
 from typing import NoReturn
 
@@ -12,9 +16,12 @@ import msgspec
 from pdtrain.checkpoint.spec import JobSpec, read_spec
 from pdtrain.core import jit
 from pdtrain.core.errors import InputError, PdtrainError
+from pdtrain.launch.launcher import node_arguments, own_command
+from pdtrain.launch.restarts import RestartBudget
+from pdtrain.net.addresses import split
 from pdtrain.net.link import Node
 from pdtrain.net.posted import read_result
-from pdtrain.net.registry import open_registry
+from pdtrain.net.registry import Registry, open_registry
 from pdtrain.net.transport import Endpoint, Transport
 from pdtrain.net.wire import codec_for
 from pdtrain.recipe.changes import without_changeable
@@ -29,6 +36,8 @@ _ROLES: dict[Role, tuple[str, str]] = {
     "pserver": ("pdtrain.pserver.node", "PserverNode"),
     "trainer": ("pdtrain.trainer.node", "TrainerNode"),
 }
+_TEND_SECONDS = 0.5
+_FAREWELL_SECONDS = 10.0  # for a master to tell the other nodes of the end
 
 
 def warm_up(recipe: Recipe) -> None:
@@ -39,8 +48,13 @@ def warm_up(recipe: Recipe) -> None:
     jit.load_all()
 
 
-def run_node(role: Role, job: JobDir, index: int | None, endpoint: Endpoint) -> int:
-    """Return the status to exit with: 0 once the job has finished."""
+def run_node(
+    role: Role, job: JobDir, index: int | None, endpoint: Endpoint, *, with_master: bool = False
+) -> int:
+    """Return the status to exit with: 0 once the job has finished.
+
+    `with_master` is for a scheduler that knows only of pservers and trainers.
+    """
     recipe, spec = load_recipe(job.recipe), read_spec(job)
     if result := read_result(job):
         if result.state == "finished":
@@ -48,27 +62,75 @@ def run_node(role: Role, job: JobDir, index: int | None, endpoint: Endpoint) -> 
         raise InputError(f"the job {job} has {result.state}; `pdtrain launch` resumes it")
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _leave)
-    module, name = _ROLES[role]
-    kind = getattr(importlib.import_module(module), name)
+    name: str = role
     with contextlib.ExitStack() as stack:
-        registry = stack.enter_context(contextlib.closing(open_registry(job, recipe)))
-        identity = new_identity(role, 0 if role == "master" else registry.claim_index(role, index))
-        start_log(job.log(identity.name))
-        log.info("%s starts as pid %d on %s", identity.name, identity.pid, identity.host)
-        transport = stack.enter_context(contextlib.closing(Transport(job)))
-        node = Node(
-            job, recipe, identity, _fingerprint(spec, recipe), endpoint, transport, registry
-        )
         try:
+            registry = stack.enter_context(contextlib.closing(open_registry(job, recipe)))
+            if with_master:
+                stack.enter_context(_master_beside(job, recipe, registry, endpoint))
+            module, class_name = _ROLES[role]
+            kind = getattr(importlib.import_module(module), class_name)
+            index = 0 if role == "master" else registry.claim_index(role, index)
+            identity = new_identity(role, index)
+            start_log(job.log(name := identity.name))
+            log.info("%s starts as pid %d on %s", name, identity.pid, identity.host)
+            node = Node(
+                job,
+                recipe,
+                identity,
+                _fingerprint(spec, recipe),
+                endpoint,
+                stack.enter_context(contextlib.closing(Transport(job))),
+                registry,
+                saves_in_job_dir=spec.checkpoints is None,
+            )
             end = stack.enter_context(contextlib.closing(kind(node, spec))).run()
         except PdtrainError as error:
-            log.error("%s exits: %s", identity.name, error)
+            log.error("%s exits: %s", name, error)
             return error.exit_status
         except Exception:
-            log.exception("%s crashed", identity.name)
+            log.exception("%s crashed", name)
             return 1
-        log.info("%s exits: %s", identity.name, end.reason)
+        log.info("%s exits: %s", name, end.reason)
         return int(end.status)
+
+
+@contextlib.contextmanager
+def _master_beside(
+    job: JobDir, recipe: Recipe, registry: Registry, endpoint: Endpoint
+) -> Iterator[None]:
+    """Run a master on this node's host, at a port of its own, whenever none is at work."""
+    command = [*own_command(), *node_arguments(job, "master", 0)]
+    for flag, address in (("--bind", endpoint.bind), ("--advertise", endpoint.advertise)):
+        command += [flag, split(address, flag)[0]] if address else []
+    is_done, budget = threading.Event(), RestartBudget()
+
+    def tend() -> None:
+        delay: float | None = 0.0
+        while delay is not None and not is_done.wait(delay) and not registry.find_result():
+            if registry.has_master():
+                delay = _TEND_SECONDS
+                continue
+            started = time.monotonic()
+            master = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+            while master.poll() is None and not is_done.is_set():
+                time.sleep(0.05)
+            try:
+                master.wait(_FAREWELL_SECONDS if job.result.exists() else 0)
+            except subprocess.TimeoutExpired:
+                master.kill()
+                master.wait()
+            delay = budget.delay("master", started, time.monotonic(), recipe.cluster)
+        if delay is None:
+            log.error("the master has used up its restarts (cluster.max_restarts)")
+
+    thread = threading.Thread(target=tend, name="master", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_done.set()
+        thread.join()
 
 
 def _fingerprint(spec: JobSpec, recipe: Recipe) -> str:

@@ -8,7 +8,7 @@ import math
 import struct
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -30,8 +30,14 @@ _MAGIC = b"pdtr"
 _DTYPES: dict[str, np.dtype[Any]] = {
     np.dtype(code).char: np.dtype(code) for code in ("f4", "u8", "u2", "i1")
 }
+_MAX_DIMENSIONS = 4
+_SMALL_HEADER_BYTES = 256 << 10
+_MAX_HEADER_VALUES = 500_000  # decoded, a value of one byte can take a hundred
+_Shape = Annotated[
+    tuple[Annotated[int, msgspec.Meta(ge=0)], ...], msgspec.Meta(max_length=_MAX_DIMENSIONS)
+]
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(tuple[AnyMessage, list[tuple[str, tuple[int, ...]]]]).decode
+_decode = msgspec.msgpack.Decoder(tuple[AnyMessage, list[tuple[str, _Shape]]]).decode
 
 
 class Malformed(Exception):
@@ -56,6 +62,10 @@ class Packet:
     ) -> None:
         self.data = data
         self.sends = sends  # for a frame that is sent without a copy: one tracker per send
+
+
+# The answer to a frame of another version. Every version can read it, and none answers it again.
+OWN_VERSION = Packet(_PREFIX.pack(_MAGIC, PROTOCOL_VERSION, 0))
 
 
 class _Buffer:
@@ -121,11 +131,13 @@ def unpack(frame: bytes | memoryview) -> tuple[AnyMessage, list[Array]]:
     """Return a frame's message, and its arrays as views. No length in it is taken on trust."""
     try:
         magic, version, header_size = _PREFIX.unpack_from(frame)
-        if magic != _MAGIC or header_size > MAX_HEADER_BYTES:
+        if magic != _MAGIC:
             raise Malformed("it is not a pdtrain message")
         if version != PROTOCOL_VERSION:
             raise OtherVersion(version)
         at = _PREFIX.size + header_size
+        if header_size > _SMALL_HEADER_BYTES:
+            _check_large_header(frame[_PREFIX.size : at])
         message, shapes = _decode(frame[_PREFIX.size : at])
         arrays = []
         for code, shape in shapes:
@@ -140,8 +152,42 @@ def unpack(frame: bytes | memoryview) -> tuple[AnyMessage, list[Array]]:
             arrays.append(array if array.flags.behaved else array.copy())
         if at != len(frame):
             raise Malformed("its length is not that of its contents")
-    except (struct.error, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except (
+        struct.error,
+        ValueError,
+        TypeError,
+        LookupError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise Malformed(str(error)) from None
     except msgspec.DecodeError as error:
         raise Malformed(str(error)) from None
     return message, arrays
+
+
+# MessagePack, by first byte: how many bytes give the length of a string, or how many follow.
+_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4, 0xD9: 1, 0xDA: 2, 0xDB: 4}
+_FOLLOWING_BYTES = (
+    {0xA0 + length: length for length in range(32)}
+    | dict(zip(range(0xCA, 0xD4), (4, 8, 1, 2, 4, 8, 1, 2, 4, 8), strict=True))
+    | {0xDC: 2, 0xDD: 4, 0xDE: 2, 0xDF: 4}
+)
+_EXTENSIONS = {0xC7, 0xC8, 0xC9, *range(0xD4, 0xD9)}
+
+
+def _check_large_header(header: bytes | memoryview) -> None:
+    """An honest header is large for its strings. Count its values without building them."""
+    if len(header) > MAX_HEADER_BYTES:
+        raise Malformed(f"its header is over {MAX_HEADER_BYTES >> 20} MiB")
+    at = 0
+    for _ in range(_MAX_HEADER_VALUES):
+        if at >= len(header):
+            return
+        first, at = header[at], at + 1
+        if first in _EXTENSIONS:
+            raise Malformed("its header has an extension type")
+        if size := _LENGTH_BYTES.get(first):
+            at += size + int.from_bytes(header[at : at + size], "big")
+        at += _FOLLOWING_BYTES.get(first, 0)
+    raise Malformed(f"its header has over {_MAX_HEADER_VALUES:,} values")

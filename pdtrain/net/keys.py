@@ -11,6 +11,7 @@ import zmq
 from zmq.utils import z85
 
 from pdtrain.core.errors import InputError
+from pdtrain.recipe.schema import Recipe
 from pdtrain.storage import files
 from pdtrain.storage.job_dir import JobDir
 
@@ -25,10 +26,14 @@ class Key:
     secret: bytes = field(repr=False)  # in Z85, as is the public half
     public: bytes = field(repr=False)
 
-    @property
-    def id(self) -> str:
-        """Tells keys apart, and gives away neither half."""
-        return hashlib.sha256(self.public).hexdigest()[:16]
+
+def key_id(key: Key | None) -> str | None:
+    """Tells keys apart, and gives away neither half."""
+    return hashlib.sha256(key.public).hexdigest()[:16] if key else None
+
+
+def key_for(job: JobDir, recipe: Recipe) -> Key | None:
+    return None if recipe.cluster.security == "plain" else load_key(job)
 
 
 def make_keys(job: JobDir) -> Path:

@@ -1,15 +1,19 @@
 """A node's line to the master, on a thread of its own: a busy node is not taken for a dead one."""
 
 import itertools
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from pdtrain.core.clock import AwakeClock
+from pdtrain.core.errors import InputError, PdtrainError
+from pdtrain.net.addresses import is_tcp
 from pdtrain.net.frames import Packer
+from pdtrain.net.keys import key_id
 from pdtrain.net.messages import End, Orders, PserverState, Report, TrainerState
-from pdtrain.net.posted import read_result
-from pdtrain.net.registry import Registry
+from pdtrain.net.registry import Announcement, Registry, is_copy
+from pdtrain.net.tcp import Dialer
 from pdtrain.net.transport import Bell, Channel, Endpoint, Transport, readable
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.schema import Recipe
@@ -33,6 +37,7 @@ class Node:
     endpoint: Endpoint
     transport: Transport
     registry: Registry
+    saves_in_job_dir: bool  # the job has no `checkpoint.dir`
 
 
 class MasterLink:
@@ -72,6 +77,8 @@ class MasterLink:
     def _run(self) -> None:
         try:
             self._converse()
+        except PdtrainError as error:
+            self._end(error.exit_status, str(error))
         except BaseException as error:
             log.exception("the link to the master broke")
             self._end(1, f"the link to the master broke: {error}")
@@ -85,12 +92,17 @@ class MasterLink:
         while True:
             now = clock.now()
             if not answered or now - heard > 1.5 * interval:
-                address = self._node.registry.find_master()
-                if address and (channel is None or channel.address != address):
-                    if channel:
-                        channel.close()
-                    channel, beat_due, answered = self._node.transport.connect(address), now, False
-                self._check_silence(now - heard, address)
+                if master := self._node.registry.find_master():
+                    if channel is None or channel.address != master.address:
+                        if channel:
+                            channel.close()
+                        channel = self._node.transport.connect(master.address, patience=math.inf)
+                        beat_due, answered = now, False
+                    if not answered and (misfit := self._misfit(master)):
+                        raise InputError(misfit)
+                    if refusal := refusal_by(master, channel, self._node.transport):
+                        raise InputError(refusal)
+                self._check_silence(now - heard, channel.address if channel else None)
             leaving, is_beat = self._leaving, now >= beat_due
             if channel and (urgent or is_beat or leaving):
                 channel.send(packer.pack(self._report(is_beat or leaving, leaving)))
@@ -134,9 +146,29 @@ class MasterLink:
             self.orders = orders
             self.bell.ring()
 
+    def _misfit(self, master: Announcement) -> str | None:
+        """Say why this node, as it was started, cannot work with that master."""
+        node, is_pserver = self._node, self._node.identity.role == "pserver"
+        if master.is_out_of_reach:
+            why = out_of_reach(master)
+        elif is_pserver and is_tcp(master.address) and not is_tcp(self._address):
+            why = (
+                f"the master listens on {master.address}, and this pserver on ipc, which other "
+                "hosts cannot reach; start it with --bind HOST"
+            )
+        elif is_pserver and node.saves_in_job_dir and is_copy(node.job, master):
+            why = (
+                f"{node.job} is a copy of the master's job directory, so each checkpoint would lie "
+                "scattered over the copies; share the directory, or make a job whose "
+                "checkpoint.dir is a shared folder or an s3:// URL"
+            )
+        else:
+            return None
+        return why if node.registry.has_master() else None
+
     def _check_silence(self, silence: float, address: str | None) -> None:
-        job, limit = self._node.job, self._node.recipe.cluster.join_timeout
-        if result := read_result(job):
+        limit = self._node.recipe.cluster.join_timeout
+        if result := self._node.registry.find_result():
             self._end(EXIT_STATUS[result.state], result.error or f"the job has {result.state}")
         elif silence > seconds(limit):
             where = f"the master at {address} has not answered" if address else "there is no master"
@@ -146,3 +178,31 @@ class MasterLink:
         if not (self.orders and isinstance(self.orders.duty, End)):
             self.orders = Orders((0, 0), 0, End(status, reason))
             self.bell.ring()
+
+
+def out_of_reach(master: Announcement) -> str:
+    return (
+        f"the master on {master.identity.host} listens on ipc, which other hosts cannot reach; "
+        "start it with --bind HOST"
+    )
+
+
+def refusal_by(master: Announcement, channel: Channel, transport: Transport) -> str | None:
+    """Say why the master has refused this process, if it has and always would.
+
+    A server does not tell a stranger why, and a handshake also fails when the server dies in it.
+    So the reason is looked up in the master's announcement.
+    """
+    refused = f"refused by the master at {master.address}"
+    if channel.other_version:
+        return f"{refused}: {channel.other_version}"
+    if not isinstance(channel, Dialer):
+        return None
+    channel.tend()
+    key = transport.key
+    if not channel.is_refused or key_id(key) == master.key:
+        return None
+    if key and master.key:
+        return f"{refused}: {key.path} is not its key; copy keys/ from the master's job directory"
+    here, there = ("curve", "plain") if key else ("plain", "curve")
+    return f'{refused}: cluster.security is "{there}" there, and "{here}" here'

@@ -11,22 +11,54 @@ from typing import Protocol
 
 import msgspec
 
+from pdtrain.core.errors import PdtrainError
+from pdtrain.net.addresses import is_tcp
+from pdtrain.net.keys import key_for, key_id
+from pdtrain.net.posted import read_result
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage import files, locks
 from pdtrain.storage.job_dir import JobDir
-from pdtrain.telemetry.process import is_alive, log
-from pdtrain.telemetry.status import Identity, Role, node_name
+from pdtrain.telemetry.process import is_alive, log, this_machine
+from pdtrain.telemetry.status import EXIT_STATUS, Identity, Result, Role, node_name
+
+
+class Announcement(msgspec.Struct, frozen=True):
+    identity: Identity
+    address: str
+    key: str | None = None  # the id of the key that its TCP port asks for
+    inode: int = 0  # of its job.json, which a copy of the job directory does not share
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether it listens on ipc, on another host."""
+        is_here = self.identity.machine == this_machine()
+        path = self.address.removeprefix("ipc://")
+        return not is_tcp(self.address) and not is_here and not os.path.exists(path)
+
+
+class JobEnded(PdtrainError):
+    """The job ended while this node stood by."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.error or f"the job has {result.state}")
+        self.exit_status = EXIT_STATUS[result.state]
 
 
 class Registry(Protocol):
     def await_lead(self) -> None:
-        """Return once no other master is at work, or the job has ended."""
+        """Return once no other master is at work, or raise JobEnded."""
 
     def announce(self, identity: Identity, address: str) -> None:
         """Make this master's address known."""
 
-    def find_master(self) -> str | None: ...
+    def find_master(self) -> Announcement | None:
+        """Return the last master that is known. It never waits, and nor does `find_result`."""
+
+    def find_result(self) -> Result | None: ...
+
+    def has_master(self) -> bool:
+        """Whether a master is at work."""
 
     def claim_index(self, role: Role, wanted: int | None) -> int:
         """Mark an index as taken while this process lives. Default: the first free one."""
@@ -34,41 +66,41 @@ class Registry(Protocol):
     def close(self) -> None: ...
 
 
-class Announcement(msgspec.Struct, frozen=True):
-    identity: Identity
-    address: str
-
-
 class DirectoryRegistry:
     """Discovery through the job directory."""
 
-    def __init__(self, job: JobDir, failure_timeout: float) -> None:
-        self._job = job
-        self._failure_timeout = failure_timeout
+    def __init__(self, job: JobDir, recipe: Recipe) -> None:
+        self._job, self._recipe = job, recipe
+        self._failure_timeout = seconds(recipe.cluster.failure_timeout)
         self._lock: locks.Lock | None = None
 
     def await_lead(self) -> None:
-        if not master_is_at_work(self._job, self._failure_timeout):
+        if self._is_first() and not self.has_master():
             return
         log.info("another master is at work; standing by")
         seen, deadline = None, 0.0
-        while not self._job.result.exists():
+        while not (result := self.find_result()):
             # Signs of life are timed by this host's clock: the other's may differ.
-            master = read_announcement(self._job)
+            master = self.find_master()
             if (sign := (master, last_sign_of_life(self._job))) != seen:
                 seen, deadline = sign, time.monotonic() + self._failure_timeout
-            if master is None or is_alive(master.identity) is False or time.monotonic() > deadline:
+            is_gone = master is None or is_alive(master.identity) is False
+            if (is_gone and self._is_first()) or time.monotonic() > deadline:
                 return
             time.sleep(0.1)
+        raise JobEnded(result)
 
     def announce(self, identity: Identity, address: str) -> None:
-        self._job.run.mkdir(exist_ok=True)
-        raw = msgspec.json.encode(Announcement(identity, address))
-        files.write(self._job.run / "master.json", raw, durable=False)
+        post_announcement(self._job, self._recipe, identity, address)
 
-    def find_master(self) -> str | None:
-        master = read_announcement(self._job)
-        return master.address if master else None
+    def find_master(self) -> Announcement | None:
+        return read_announcement(self._job)
+
+    def find_result(self) -> Result | None:
+        return read_result(self._job)
+
+    def has_master(self) -> bool:
+        return master_is_at_work(self._job, self._failure_timeout)
 
     def claim_index(self, role: Role, wanted: int | None) -> int:
         for index in itertools.count() if wanted is None else [wanted]:
@@ -81,9 +113,37 @@ class DirectoryRegistry:
         if self._lock:
             self._lock.release()
 
+    def _is_first(self) -> bool:
+        """Of masters that start at once, one goes ahead. A frozen one keeps this lock."""
+        self._lock = self._lock or locks.try_lock(self._job.run / "master.turn")
+        return self._lock is not None
+
 
 def open_registry(job: JobDir, recipe: Recipe) -> Registry:
-    return DirectoryRegistry(job, seconds(recipe.cluster.failure_timeout))
+    if recipe.cluster.registry is None:
+        return DirectoryRegistry(job, recipe)
+    from pdtrain.net.etcd_registry import EtcdRegistry
+
+    return EtcdRegistry(job, recipe)
+
+
+def post_announcement(
+    job: JobDir, recipe: Recipe, identity: Identity, address: str
+) -> Announcement:
+    """Commands find the master in the job directory, whatever the registry."""
+    key = key_id(key_for(job, recipe)) if is_tcp(address) else None
+    announcement = Announcement(identity, address, key, job.spec.stat().st_ino)
+    job.run.mkdir(exist_ok=True)
+    files.write(job.run / "master.json", msgspec.json.encode(announcement), durable=False)
+    return announcement
+
+
+def is_copy(job: JobDir, master: Announcement) -> bool:
+    """Whether this is another directory than the master's.
+
+    Either sign can mislead: some file systems number inodes by host, and some show new files late.
+    """
+    return job.spec.stat().st_ino != master.inode and read_announcement(job) != master
 
 
 def read_announcement(job: JobDir) -> Announcement | None:

@@ -9,6 +9,8 @@ Duration = Annotated[str, within(pattern=DURATION)]
 MAX_NODES = 1024  # of each role; there are no more buckets to share among pservers
 Nodes = Annotated[int, within(ge=1, le=MAX_NODES)]
 Wire = Literal["fp32", "fp16", "bf16"]
+_MEMBER = r"([A-Za-z0-9][A-Za-z0-9_.-]*|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?"
+ETCD_URL = rf"^etcd://{_MEMBER}(,{_MEMBER})*(/[^\s]*)?$"
 
 
 class Cluster(Placement, frozen=True, kw_only=True):
@@ -20,6 +22,22 @@ class Cluster(Placement, frozen=True, kw_only=True):
         Literal["local", "slurm", "ray", "kubernetes", "manual"],
         about("free", "Where nodes run. `manual` prepares the job and prints the node commands."),
     ] = "local"
+    registry: Annotated[
+        Annotated[str, within(pattern=ETCD_URL, max_length=4096)] | None,
+        about(
+            "free",
+            "Where nodes find the master and claim their index: "
+            "`etcd://HOST:PORT[,HOST:PORT...][/PREFIX]`. Default: the job directory.",
+        ),
+    ] = None
+    security: Annotated[
+        Literal["curve", "plain"],
+        about(
+            "free",
+            "`curve` authenticates and encrypts all TCP traffic with the job's key. With `plain`, "
+            "whoever reaches a node's port can read and change the model, and stop the job.",
+        ),
+    ] = "curve"
     wire: Annotated[
         Wire, about("restore", "The width at which rows, dense blocks and gradients travel.")
     ] = "fp32"
