@@ -103,6 +103,10 @@ def export(
         str | None,
         typer.Option(metavar="CHECKPOINT", help="Only the rows that differ from this one's."),
     ] = None,
+    shards: Annotated[
+        int | None,
+        typer.Option(min=1, max=99_999, help="Paddle's `shard_num`. Default: `paddle_shard_num`."),
+    ] = None,
 ) -> None:
     """Write a model as files that other programs serve."""
     from pdtrain.checkpoint.reader import open_checkpoint
@@ -110,7 +114,9 @@ def export(
 
     opened, earlier = open_checkpoint(checkpoint), None if since is None else open_checkpoint(since)
     with err.status("exporting") if err.is_terminal else contextlib.nullcontext():
-        export_checkpoint(opened, format.value, output, min_score=min_score, since=earlier)
+        export_checkpoint(
+            opened, format.value, output, min_score=min_score, since=earlier, shards=shards
+        )
     show(output)
 
 

@@ -3,12 +3,10 @@
 from msgspec.structs import replace
 
 from pdtrain.core.errors import InputError, PdtrainError
-from pdtrain.master.instructions import StoreRecipe
 from pdtrain.master.state import State
 from pdtrain.net.messages import Command, Delete, Reply, Restore, Save, Scale, Stop
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.load import from_tree, with_overrides
-from pdtrain.recipe.schema import Recipe
 
 
 def obey(state: State, peer: bytes, command: Command) -> None:
@@ -50,7 +48,7 @@ def _scale(state: State, scale: Scale) -> bool:
     if scale.pservers and state.scale_to not in (None, pservers):
         raise InputError(f"the job is still scaling to {state.scale_to} pservers")
     if scale.trainers:
-        _adopt(state, replace(state.recipe, cluster=replace(cluster, trainers=trainers)))
+        state.adopt(replace(state.recipe, cluster=replace(cluster, trainers=trainers)))
         state.record = state.record.dismissing("trainer", trainers)
         state.note(f"scaling to {trainers} trainers")
     if pservers != cluster.pservers:
@@ -63,15 +61,9 @@ def _restore(state: State, restore: Restore) -> None:
     record = state.record.restored(
         restore.number, restore.history, restore.train_seconds, recipe.train.epochs
     )
-    record = record.dismissing("pserver", recipe.cluster.pservers)
     if recipe.cluster.trainers < state.recipe.cluster.trainers:
         record = record.dismissing("trainer", recipe.cluster.trainers)
     state.record = replace(record, eval_tasks=restore.eval_tasks)
     state.train_seconds = restore.train_seconds
-    _adopt(state, recipe)
+    state.adopt(recipe)
     state.note(f"restored checkpoint {restore.number:06d}")
-
-
-def _adopt(state: State, recipe: Recipe) -> None:
-    state.recipe = recipe
-    state.first.append(StoreRecipe(recipe))

@@ -51,7 +51,7 @@ class Master:
         self._durable = record
         record = replace(record, term=record.term + 1)
         if not record.ending:
-            record = seat(record, identity, "", identity.started)
+            record = seat(record.running_on(recipe), identity, "", identity.started)
         members = Members(record, seconds(recipe.cluster.failure_timeout), 0.0)
         generation = new_generation(record, 0.0)
         self.state = State(

@@ -1,11 +1,15 @@
 """The master's record: all that must be durable before it is used."""
 
+import hashlib
+
 import msgspec
 from msgspec.structs import replace
 
 from pdtrain.checkpoint.catalog import Catalog
 from pdtrain.core.errors import PdtrainError
 from pdtrain.core.progress import Epoch, Queue
+from pdtrain.recipe.load import to_tree
+from pdtrain.recipe.schema import Recipe
 from pdtrain.storage.ledger import Ledger
 from pdtrain.telemetry.status import EndState, Identity, Notice, Role
 
@@ -38,6 +42,7 @@ class Ending(msgspec.Struct, frozen=True):
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     term: int = 0  # how many masters there have been
     generation: int = 1
+    settings: str = ""  # a hash of the recipe that this generation runs on
     catalog: Catalog = Catalog()
     history: tuple[Epoch, ...] = ()
     queue: Queue = Queue()
@@ -76,6 +81,19 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
             self, seats={}, dismissed=(), notices=(), ending=None, eval_tasks=eval_tasks
         )
         return fresh.rolled_back(self.catalog)
+
+    def running_on(self, recipe: Recipe) -> "Record":
+        """Any change of the recipe but the number of trainers takes a new generation.
+
+        The recipe is stored before the record, so a new master may find that it has changed.
+        """
+        tree = to_tree(recipe)
+        del tree["cluster"]["trainers"]
+        settings = hashlib.sha256(msgspec.json.encode(tree)).hexdigest()[:16]
+        if settings == self.settings:
+            return self
+        record = replace(self, settings=settings).dismissing("pserver", recipe.cluster.pservers)
+        return record.rolled_back(record.catalog)
 
     def dismissing(self, role: Role, count: int) -> "Record":
         """Send home the nodes of a role from index `count` on."""

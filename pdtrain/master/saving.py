@@ -13,7 +13,7 @@ from pdtrain.checkpoint.manifest import Manifest, Reason
 from pdtrain.checkpoint.writer import new_manifest
 from pdtrain.core.progress import Epoch, Position, step_of
 from pdtrain.master.evaluation import best_epoch
-from pdtrain.master.instructions import Commit, Remove, StoreRecipe
+from pdtrain.master.instructions import Commit, Remove
 from pdtrain.master.state import Saving, State
 from pdtrain.net.messages import PserverState, Reply, Saved, SaveOrder
 from pdtrain.recipe.keys import seconds
@@ -178,10 +178,7 @@ def _rescale(state: State) -> None:
     """The model is in the head, so the new number of pservers can load it."""
     assert state.scale_to is not None
     cluster = replace(state.recipe.cluster, pservers=state.scale_to)
-    state.recipe = replace(state.recipe, cluster=cluster)
-    state.first.append(StoreRecipe(state.recipe))
-    state.record = state.record.rolled_back(state.record.catalog)
-    state.record = state.record.dismissing("pserver", cluster.pservers)
+    state.adopt(replace(state.recipe, cluster=cluster))
     state.note(f"scaling to {cluster.pservers} pservers")
     state.scale_to = None
     state.reply(state.scale_askers, Reply())

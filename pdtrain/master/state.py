@@ -11,7 +11,7 @@ from pdtrain.checkpoint.manifest import Reason
 from pdtrain.checkpoint.spec import JobSpec
 from pdtrain.core.progress import Position, Progress, examples_of, step_of
 from pdtrain.master.evaluation import Evaluation, is_trained
-from pdtrain.master.instructions import Instruction, Remove, Send
+from pdtrain.master.instructions import Instruction, Remove, Send, StoreRecipe
 from pdtrain.master.members import Members
 from pdtrain.master.record import Ending, Record
 from pdtrain.net.messages import PserverState, Reply
@@ -73,6 +73,10 @@ class State:
     def reply(self, askers: list[bytes], reply: Reply) -> None:
         self.then += [Send(peer, reply) for peer in askers]
         askers.clear()
+
+    def adopt(self, recipe: Recipe) -> None:
+        self.recipe, self.record = recipe, self.record.running_on(recipe)
+        self.first.append(StoreRecipe(recipe))
 
     def set_catalog(self, catalog: Catalog) -> None:
         gone = self.record.catalog.entries.keys() - catalog.entries.keys()

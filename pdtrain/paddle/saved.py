@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from pdtrain.core.arrays import F32
 from pdtrain.core.dense_layout import DenseLayout
 from pdtrain.core.errors import InputError, recipe_error
+from pdtrain.data.scaling import Scaling
 from pdtrain.paddle.shards import SHARD_NAME, ShardReader, shard_files
 from pdtrain.paddle.tensors import (
     DENSE_FOLDER,
@@ -20,6 +22,11 @@ from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.rows import RowBlock
 
 DESCRIPTION = "pdtrain.json"  # only an export of ours has one
+
+
+class _SavedScaling(msgspec.Struct):
+    dense_mean: tuple[float, ...]
+    dense_scale: tuple[float, ...]
 
 
 def uses_cvm(recipe: Recipe, table: str) -> bool:
@@ -62,6 +69,22 @@ def read_paddle(
         return tables, _read_dense(folder, recipe, layout)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or folder}: {error.strerror}") from None
+
+
+def read_scaling(folder: Path, width: int) -> Scaling | None:
+    """Return the input scaling that an export of ours was trained with."""
+    try:
+        saved = msgspec.json.decode((folder / DESCRIPTION).read_bytes(), type=_SavedScaling)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise InputError(f"{folder / DESCRIPTION} is damaged: {error}") from None
+    if not len(saved.dense_mean) == len(saved.dense_scale) == width:
+        raise InputError(
+            f"{folder / DESCRIPTION} has {len(saved.dense_mean)} dense inputs, and the recipe "
+            f"{width}. Check data.dense"
+        )
+    return Scaling(saved.dense_mean, saved.dense_scale)
 
 
 def _read_dense(save: Path, recipe: Recipe, layout: DenseLayout) -> F32 | None:

@@ -13,11 +13,11 @@ from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.keys import key_rule
 from pdtrain.models.onnx import OUTPUT, to_onnx
 from pdtrain.models.sparse import sources_of
+from pdtrain.net.posted import read_result
 from pdtrain.recipe.load import to_tree
 from pdtrain.recipe.schema import Recipe
 from pdtrain.serving.parquet import export_table, has_scores
 from pdtrain.storage import files
-from pdtrain.telemetry.status import read_result
 
 EXPORT_FORMAT_VERSION = 1
 MANIFEST, DENSE, NETWORK = "manifest.json", "dense.safetensors", "model.onnx"
@@ -32,11 +32,14 @@ def export_checkpoint(
     *,
     min_score: float | None = None,
     since: Checkpoint | None = None,
+    shards: int | None = None,
 ) -> None:
     """Make the folder `output`, whole or not at all."""
     _require_finished(checkpoint)
     if format == "paddle" and (min_score is not None or since is not None):
         raise InputError("--min-score and --since are for --format parquet and onnx")
+    if format != "paddle" and shards is not None:
+        raise InputError("--shards is for --format paddle")
     if min_score is not None:
         _require_scores(checkpoint.recipe, min_score)
     if since is not None:
@@ -46,7 +49,7 @@ def export_checkpoint(
             if format == "paddle":
                 from pdtrain.paddle.export import export_paddle
 
-                export_paddle(checkpoint, folder)
+                export_paddle(checkpoint, folder, shards)
             else:
                 _fill(folder, checkpoint, format, min_score, since)
     except OSError as error:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pdtrain.core.progress import Cursor
 from pdtrain.data.tasks import TaskPlan
 from pdtrain.net.messages import LaneOrder
+from pdtrain.recipe.schema import Recipe
 
 
 class Span(NamedTuple):
@@ -28,6 +29,13 @@ class Spans:
     lanes: int
     size: int  # rows in a span
     fixed: bool  # tasks go to lanes by a rule, not through the master's queue
+
+    @classmethod
+    def of(cls, plan: TaskPlan, recipe: Recipe) -> "Spans":
+        """In `geo` a span is a whole round."""
+        train = recipe.train
+        size = train.batch_size * (train.local_steps if train.mode == "geo" else 1)
+        return cls(plan, recipe.lanes, size, fixed=train.mode == "sync")
 
     def next_task(self, order: LaneOrder, task: int | None) -> int | None:
         """Return the lane's task after this one, or None at its end. Raises NeedsTask."""
