@@ -4,6 +4,7 @@ import bisect
 import dataclasses
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
@@ -85,6 +86,7 @@ class Dataset:
         _build([index for index in self._indexes if not index.load()], on_index)
         self.stamps = [index.stamp for index in self._indexes]
         self._firsts = [0, *itertools.accumulate(stamp.records for stamp in self.stamps)]
+        self._spare = threading.local()
         self._skipped = set(as_list(data.skip))
 
         # Files that differ only in where their records start share a parser.
@@ -207,7 +209,10 @@ class Dataset:
                 f"a task of {self._indexes[stretches[0].file].path} has over "
                 f"{MAX_TASK_BYTES >> 30} GiB of text; lower data.task_slices or data.slice_rows"
             )
-        text = np.empty(size + PADDING, np.uint8)
+        # Fresh memory costs more to fault in than the text costs to read.
+        if len(getattr(self._spare, "text", ())) < size + PADDING:
+            self._spare.text = np.empty(size + size // 8 + PADDING, np.uint8)
+        text: U8 = self._spare.text[: size + PADDING]
         text[size:] = LF
         view, at = text.data, 0
         for file, group in itertools.groupby(stretches, lambda stretch: stretch.file):
@@ -231,15 +236,13 @@ class Dataset:
             raise self._indexes[stretches[0].file].changed()
 
         starts, stops = records.searchsorted(np.stack([firsts, firsts + counts]))
-        chosen = np.full(len(records), -1)
-        for start, stop, shift in zip(
-            starts.tolist(), stops.tolist(), (places - firsts).tolist(), strict=True
-        ):
-            np.add(records[start:stop], shift, out=chosen[start:stop])
-        chosen, positions = chosen[order], np.arange(len(order))
-        if (stops - starts).sum() < len(records):
-            positions = np.flatnonzero(chosen >= 0)
-            chosen = chosen[positions]
+        wanted, positions = stops - starts, np.arange(len(order))
+        if wanted.sum() == len(records):
+            chosen = (records + (places - firsts).repeat(wanted))[order]
+        else:  # the others are skipped, or in files of another layout
+            owners = starts.searchsorted(order, "right") - 1
+            positions = np.flatnonzero((owners >= 0) & (order < stops[owners]))
+            chosen = records[order[positions]] + (places - firsts)[owners[positions]]
         parsed = self._parsers[layout].parse(text, found.take(chosen, axis=0))
 
         bad = {}

@@ -25,7 +25,7 @@ from pdtrain.recipe.data import bucket_slot
 from pdtrain.recipe.schema import Recipe
 
 # The tokens of this much text are still in the processor's cache when they are assembled.
-_STEP_BYTES = 1 << 17
+_STEP_BYTES = 1 << 18
 MAX_CELLS = 1 << 28  # rows × slots, or rows × dense inputs, parsed at once
 
 

@@ -23,7 +23,7 @@ from pdtrain.data.scan import (
     matches,
     padded,
 )
-from pdtrain.data.source import MAX_RECORD_BYTES, Source
+from pdtrain.data.source import MAX_RECORD_BYTES, Source, too_long
 
 START, END, LINE = range(3)  # the columns of an array of records
 _DOS_END = 0x1A
@@ -124,11 +124,7 @@ def blocks(
         # Only a record that began in an earlier chunk can be long.
         first = int(records[0, END] - records[0, START]) if len(records) else len(rest)
         if layout.format != "parquet" and first > MAX_RECORD_BYTES:
-            where = line + (records[0, LINE] if len(records) else lines)
-            raise InputError(
-                f"{source.name}:{where}: this row is longer than the limit of "
-                f"{MAX_RECORD_BYTES >> 20} MiB; look for missing line ends or an unclosed quote"
-            )
+            raise too_long(source.name, line + (records[0, LINE] if len(records) else lines))
         if len(records):
             yield Block(text, records, offset, line)
         offset, line, expected = offset + used, line + lines, max(expected, len(records))

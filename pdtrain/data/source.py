@@ -32,6 +32,13 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("pdtrain-1252", _as_windows_1252)
 
 
+def too_long(name: str, line: int) -> InputError:
+    return InputError(
+        f"{name}:{line}: this row is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB; "
+        "look for missing line ends or an unclosed quote"
+    )
+
+
 class Source:
     """One pass over a text. Use `open_source`."""
 
@@ -54,14 +61,16 @@ class Source:
                 self._parquet.chunks(),
             )
         else:
-            self._chunks = self._decode(self._unpack(magic), encoding)
-        # The start of the text: a whole line at least, unless that is over the limit.
+            self._chunks = self._decode(self._unpack(magic, stack), encoding)
+        # The start of the text: a whole line at least.
         self.head = b""
         for chunk in self._chunks:
             self.head += chunk
             has_line = len(self.head) >= CHUNK // 2 and (b"\n" in chunk or b"\r" in chunk)
-            if has_line or len(self.head) > MAX_RECORD_BYTES:
+            if has_line:
                 break
+            if len(self.head) > MAX_RECORD_BYTES + CHUNK:
+                raise too_long(self.name, self.head.count(b"\n") + 1)
 
     def chunks(self) -> Iterator[bytes]:
         """Yield the whole text, head first."""
@@ -95,7 +104,7 @@ class Source:
         shutil.copyfileobj(self._file, copy)
         return copy
 
-    def _unpack(self, magic: bytes) -> Iterator[bytes]:
+    def _unpack(self, magic: bytes, stack: contextlib.ExitStack) -> Iterator[bytes]:
         packing = next((name for start, name in _PACKED.items() if magic.startswith(start)), None)
         if packing is None:
             yield from iter(lambda: self._file.read(CHUNK), b"")
@@ -109,6 +118,7 @@ class Source:
             stream = pyarrow.CompressedInputStream(self._file, "zstd")
         else:
             stream = importlib.import_module(packing).open(self._file)
+        stack.callback(stream.close)
         try:
             yield from iter(lambda: stream.read(CHUNK), b"")
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:

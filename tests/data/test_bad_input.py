@@ -116,7 +116,7 @@ def test_all_mistakes_about_columns_are_reported_at_once(tmp_path):
             dense=["z*"],
             group="user",
             buckets={"x": [2, 1]},
-            crosses=[["a"]],
+            crosses=[[]],
         )
     keys = ["data.label", "data.dense", "data.group", "data.buckets.x", "data.crosses"]
     assert [problem.where for problem in refusal.value.problems] == keys

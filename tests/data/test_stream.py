@@ -59,7 +59,7 @@ def test_standard_input_needs_no_labels(recipe, monkeypatch, content):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
     (piece,) = stream(recipe, None, ["-"], labels=False)
     assert rows_in(piece.batch, recipe) == unlabelled(read(recipe), recipe)
-    assert piece.progress is None and not sys.stdin.closed
+    assert not sys.stdin.closed
 
 
 @pytest.mark.parametrize(

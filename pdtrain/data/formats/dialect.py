@@ -26,6 +26,7 @@ class _Row(NamedTuple):
 
 
 def sniff(head: bytes, data: Data) -> Layout:
+    csv.field_size_limit(max(csv.field_size_limit(), len(head)))
     mark, above = after_mark(head), data.title_rows or 0
     lines = head[mark:].splitlines(keepends=True)[: above + _ROWS]
     texts = [line.decode(errors="replace") for line in lines]
@@ -41,8 +42,7 @@ def sniff(head: bytes, data: Data) -> Layout:
     separator = max(tables, key=lambda each: _fit(tables[each], known, each))
     rows = tables[separator]
     if not rows:
-        columns = tuple(data.columns or ())
-        start = mark + sum(map(len, lines))
+        columns, start = tuple(data.columns or ()), mark + sum(map(len, lines[:above]))
         return Layout(format="csv", columns=columns, separator=separator, start=start)
 
     width = _usual_width(rows)
@@ -82,14 +82,11 @@ def positional(width: int, data: Data, rows: Sequence[list[str]] = ()) -> tuple[
 def _rows(texts: list[str], above: int, separator: str) -> list[_Row]:
     rows, line = [], above
     reader = csv.reader(texts[above:], delimiter=separator, skipinitialspace=separator != " ")
-    try:
-        for cells in reader:
-            cells = [cell.strip(" \t\r\n\0") for cell in cells]
-            if any(cells):
-                rows.append(_Row(line, above + reader.line_num, cells))
-            line = above + reader.line_num
-    except csv.Error:  # a cell over the module's limit: judge by the rows above it
-        pass
+    for cells in reader:
+        cells = [cell.strip(" \t\r\n\0") for cell in cells]
+        if any(cells):
+            rows.append(_Row(line, above + reader.line_num, cells))
+        line = above + reader.line_num
     return rows
 
 
