@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from pdtrain.check.metrics import metrics_problems
 from pdtrain.check.model import check_model, try_model
 from pdtrain.check.tables import resolve_tables
 from pdtrain.core.errors import Problem, RecipeError
@@ -68,6 +69,7 @@ def _try_on_first_rows(recipe: Recipe) -> None:
 
 def _setting_problems(recipe: Recipe) -> Iterator[Problem]:
     train, cluster, stopping = recipe.train, recipe.cluster, recipe.train.early_stopping
+    yield from metrics_problems(recipe.metrics)
     if train.mode == "geo" and cluster.wire != "fp32":
         yield Problem("cluster.wire", '`geo` sends optimizer state, which needs "fp32"')
     if stopping.patience and not (recipe.data.eval or recipe.data.eval_fraction):

@@ -3,13 +3,12 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import pdtrain
-from pdtrain.cli import check, checkpoint, control, launch, nodes, serve, synth
+from pdtrain.cli import check, checkpoint, control, init, launch, nodes, serve, stat, synth
 from pdtrain.cli.output import show, show_error
 from pdtrain.core.errors import PdtrainError
 
@@ -22,14 +21,15 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 
-_PANELS: dict[str, dict[str, Callable[..., None]]] = {
+_PANELS: dict[str, dict[str, Any]] = {
     "Train": {
         "launch": launch.launch,
         "wait": control.wait,
         "stop": control.stop,
         "scale": control.scale,
     },
-    "Prepare": {"check": check.check, "synth": synth.synth},
+    "Watch": {"stat": stat.stat, "logs": stat.logs},
+    "Prepare": {"init": init.init, "check": check.check, "synth": synth.synth},
     "Use a model": {"predict": serve.predict, "eval": serve.evaluate, "export": serve.export},
     "Run one node": {"master": nodes.master, "pserver": nodes.pserver, "trainer": nodes.trainer},
 }

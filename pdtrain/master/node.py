@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable
 
-import msgspec
 import zmq
+from msgspec.structs import replace
 from zmq.utils.monitor import recv_monitor_message
 
 from pdtrain.checkpoint.manifest import write_manifest
@@ -17,7 +17,8 @@ from pdtrain.core.errors import PdtrainError
 from pdtrain.master.ending import remove_checkpoint, remove_leftovers, write_result
 from pdtrain.master.instructions import Commit, Instruction, Persist, Remove, Send, StoreRecipe
 from pdtrain.master.machine import Master
-from pdtrain.master.record import read_record, write_record
+from pdtrain.master.outputs import Outputs
+from pdtrain.master.record import Record, read_record, write_record
 from pdtrain.master.view import View
 from pdtrain.net.frames import Packer
 from pdtrain.net.link import HEARTBEAT_SECONDS, Node
@@ -27,9 +28,9 @@ from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.load import load_recipe, to_toml
 from pdtrain.storage import files
 from pdtrain.storage.ledger import Superseded
-from pdtrain.telemetry.process import log, measure
+from pdtrain.telemetry.monitor import Monitor
+from pdtrain.telemetry.process import log
 from pdtrain.telemetry.status import EXIT_STATUS, Notice
-from pdtrain.telemetry.timers import Timers
 
 _TICK_MS = 100
 _FAREWELL_SECONDS = 3.0
@@ -42,14 +43,16 @@ class MasterNode:
         self._node, self._job, self._spec = node, node.job, spec
         self._folder = checkpoints_folder(node.job, spec)
         self._ledger = node.job.ledger()
-        self._timers = Timers(node.recipe.timers.enabled)
+        self._monitor = Monitor(node.identity, node.job.run, node.recipe.timers.enabled)
+        self._timers = self._monitor.timers
+        self._outputs: Outputs | None = None  # once this master leads
         self._packer, self._view = Packer(), View()
         self._peers: dict[int, bytes] = {}  # by the descriptor of their connection
         self._logged: Notice | None = None
         self._status_due = 0.0
         self._done = threading.Event()
         self._channel = node.transport.listen(node.endpoint)
-        self._monitor = self._channel.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        self._disconnects = self._channel.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
 
     def run(self) -> End:
         self._take_over()
@@ -69,6 +72,9 @@ class MasterNode:
 
     def close(self) -> None:
         self._done.set()
+        self._monitor.close()
+        if self._outputs:
+            self._outputs.close()
 
     def _take_over(self) -> None:
         """The first write to the record fences whoever was master before."""
@@ -92,7 +98,7 @@ class MasterNode:
 
     def _turn(self, clock: AwakeClock) -> None:
         machine = self._machine
-        ready = readable([self._channel.socket, self._monitor], _TICK_MS)
+        ready = readable([self._channel.socket, self._disconnects], _TICK_MS)
         self._timers.lap("idle")
         now = clock.now()
         for peer, message, _, frame in self._channel.receive():
@@ -101,9 +107,9 @@ class MasterNode:
                 machine.hear(peer, message, now)
             elif isinstance(message, Command):
                 machine.command(peer, message)
-        while self._monitor in ready and self._monitor.poll(0):
+        while self._disconnects in ready and self._disconnects.poll(0):
             # A killed node's connection closes at once, long before its silence would tell.
-            if peer := self._peers.pop(int(recv_monitor_message(self._monitor)["value"]), b""):
+            if peer := self._peers.pop(int(recv_monitor_message(self._disconnects)["value"]), b""):
                 machine.state.members.disconnect(peer)
         if now >= self._status_due and not self._ledger.is_current():
             raise Superseded("another master has taken over")
@@ -111,7 +117,7 @@ class MasterNode:
         while self._carry_out(machine.decide(now, time.time())):
             pass
         self._view.sample(machine.state)
-        if now >= self._status_due or machine.state.record is not before:
+        if now >= self._status_due or _is_news(before, machine.state.record):
             self._status_due = now + HEARTBEAT_SECONDS
             self._write_status()
         self._timers.lap("decide")
@@ -169,18 +175,19 @@ class MasterNode:
 
     def _write_status(self) -> None:
         transport = self._node.transport
-        own = measure(
-            self._node.identity,
-            self._timers,
-            bytes_in=transport.bytes_in,
-            bytes_out=transport.bytes_out,
-        )
-        status = self._view.status(self._machine.state, own)
-        with contextlib.suppress(OSError):
-            files.write(self._job.status, msgspec.json.encode(status), durable=False)
+        own = self._monitor.vitals(bytes_in=transport.bytes_in, bytes_out=transport.bytes_out)
+        self._outputs = self._outputs or Outputs(self._job, self._node.recipe.metrics)
+        self._outputs.post(self._view.status(self._machine.state, own))
 
     def _show_life(self) -> None:
         """Touch the status file, so that a master busy with slow storage is not taken for dead."""
         while not self._done.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(OSError):
                 os.utime(self._job.status)
+
+
+def _is_news(before: Record, after: Record) -> bool:
+    """Whether a status should go out at once. Tasks are granted all the time, and are not in it."""
+    return after is not before and before != replace(
+        after, queue=before.queue, train_seconds=before.train_seconds
+    )

@@ -19,16 +19,17 @@ from pdtrain.pserver.machine import Instruction, Load, Pserver, Write
 from pdtrain.pserver.share import GeoShare, GradientShare
 from pdtrain.recipe.load import from_tree
 from pdtrain.recipe.schema import Recipe
-from pdtrain.telemetry.process import log, measure
+from pdtrain.telemetry.monitor import Monitor
+from pdtrain.telemetry.process import log
 from pdtrain.telemetry.status import Vitals
-from pdtrain.telemetry.timers import Timers
 
 
 class PserverNode:
     def __init__(self, node: Node, spec: JobSpec) -> None:
         self._node, self._spec = node, spec
         self._folder = checkpoints_folder(node.job, spec)
-        self._timers = Timers(node.recipe.timers.enabled)
+        self._monitor = Monitor(node.identity, node.job.run, node.recipe.timers.enabled)
+        self._timers = self._monitor.timers
         self._machine = Pserver()
         self._share: GradientShare | None = None
         self._packer = Packer()
@@ -69,6 +70,7 @@ class PserverNode:
 
     def close(self) -> None:
         self._link.close()
+        self._monitor.close()
 
     def _carry_out(self, instructions: list[Instruction]) -> None:
         for instruction in instructions:
@@ -134,9 +136,7 @@ class PserverNode:
     def _vitals(self) -> Vitals:
         exchange, share, transport = self._machine.exchange, self._share, self._node.transport
         pushes = exchange.applied_pushes if exchange else 0
-        return measure(
-            self._node.identity,
-            self._timers,
+        return self._monitor.vitals(
             bytes_in=transport.bytes_in,
             bytes_out=transport.bytes_out,
             staleness=exchange.stale_updates / pushes if exchange and pushes else None,

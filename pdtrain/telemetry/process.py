@@ -1,4 +1,4 @@
-"""This process as a node: its identity, its vitals and its log."""
+"""This process as a node: its identity and its log."""
 
 import contextlib
 import functools
@@ -9,12 +9,10 @@ import socket
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import psutil
 
-from pdtrain.telemetry.status import Identity, Role, Vitals
-from pdtrain.telemetry.timers import Timers
+from pdtrain.telemetry.status import Identity, Role
 
 log = logging.getLogger("pdtrain")
 
@@ -58,16 +56,13 @@ def is_alive(identity: Identity) -> bool | None:
         return False
 
 
-def measure(identity: Identity, timers: Timers, **others: Any) -> Vitals:
-    whole, recent = timers.summaries()
-    return Vitals(
-        uptime_s=time.time() - identity.started,
-        cpu_s=time.process_time(),
-        memory_bytes=psutil.Process().memory_info().rss,
-        timers=whole,
-        recent_timers=recent,
-        **others,
-    )
+def is_stopped(identity: Identity) -> bool:
+    """Whether a node's process can be seen from here, and is held by a signal or a debugger."""
+    with contextlib.suppress(psutil.Error):
+        if is_alive(identity):
+            held = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+            return psutil.Process(identity.pid).status() in held
+    return False
 
 
 def start_log(path: Path) -> None:

@@ -48,6 +48,17 @@ class Wait(msgspec.Struct, frozen=True):
     pservers: tuple[int, ...] = ()
 
 
+class Usage(msgspec.Struct, frozen=True, kw_only=True):
+    """What became of a stretch of a node's time."""
+
+    seconds: float = 0.0
+    cpu_s: float = 0.0  # of all its threads
+    running_s: float = 0.0  # its working thread had a core
+    queued_s: float = 0.0  # or was ready to run and had none
+    paused_s: float = 0.0  # the whole process stood still
+    lags: dict[int, float] = {}  # a trainer's longest waits for one pserver after all the others
+
+
 class Vitals(msgspec.Struct, frozen=True, kw_only=True):
     uptime_s: float = 0.0
     cpu_s: float = 0.0
@@ -60,6 +71,8 @@ class Vitals(msgspec.Struct, frozen=True, kw_only=True):
     wait: Wait | None = None
     timers: dict[str, TimerSummary] = {}
     recent_timers: dict[str, TimerSummary] = {}
+    usage: Usage = Usage()
+    recent_usage: Usage = Usage()
 
 
 class NodeStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -101,6 +114,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     saving: int | None
     nodes: tuple[NodeStatus, ...]
     notices: tuple[Notice, ...]
+    prometheus: str | None = None  # the URL that the master serves
 
     @property
     def progress(self) -> float:

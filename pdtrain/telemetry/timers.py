@@ -1,126 +1,164 @@
 """A node's timers. Recording appends to a list; the sums are made when a report is due."""
 
+import bisect
 import collections
 import contextlib
+import itertools
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import msgspec
 
 RECENT_SECONDS = 5.0
+MAX_TRACE_EVENTS = 500_000
 _BINS_PER_OCTAVE = 16  # quantiles are right to about 2%
-_MAX_TRACE_EVENTS = 200_000
+
+TRAINER_TIMERS = ("read", "forward", "backward", "send", "wait")
+PSERVER_TIMERS = ("pull", "optimize", "snapshot")
 
 TraceEvent = tuple[str, float, float]  # a timer's name, its start (Unix time) and its seconds
 
 
-class TimerSummary(msgspec.Struct, frozen=True):
-    count: int
-    total_s: float
-    mean_ms: float
-    p50_ms: float
-    p99_ms: float
-    max_ms: float
+class TimerSummary(msgspec.Struct, frozen=True, gc=False):
+    count: int = 0
+    total_s: float = 0.0
+    mean_ms: float = 0.0
+    p50_ms: float = 0.0
+    p99_ms: float = 0.0
+    max_ms: float = 0.0
+
+
+Summaries = dict[str, TimerSummary]
+
+
+class _Interval:
+    """One timer's samples between two reports."""
+
+    def __init__(self, samples: list[float], end: float) -> None:
+        log2 = math.log2
+        self.bins = collections.Counter(
+            [int(log2(s + 1e-9) * _BINS_PER_OCTAVE // 1) for s in samples]
+        )
+        self.total, self.longest, self.end = sum(samples), max(samples), end
 
 
 class _Histogram:
     def __init__(self) -> None:
-        self.bins: collections.Counter[int] = collections.Counter()
-        self.total = self.longest = 0.0
+        self.bins: dict[int, int] = {}
+        self.total = 0.0
 
-    @classmethod
-    def of(cls, samples: list[float]) -> "_Histogram":
-        made = cls()
-        made.bins.update([int(math.log2(s * 1e9 + 1) * _BINS_PER_OCTAVE) for s in samples])
-        made.total, made.longest = sum(samples), max(samples, default=0.0)
-        return made
+    def add(self, interval: _Interval, sign: int = 1) -> None:
+        bins = self.bins
+        for index, count in interval.bins.items():
+            bins[index] = bins.get(index, 0) + sign * count
+        self.total += sign * interval.total
 
-    def add(self, other: "_Histogram") -> None:
-        self.bins.update(other.bins)
-        self.total += other.total
-        self.longest = max(self.longest, other.longest)
+    def summary(self, longest: float) -> TimerSummary:
+        indexes = sorted(self.bins)
+        seen = list(itertools.accumulate(map(self.bins.__getitem__, indexes)))
+        if not seen or not (count := seen[-1]):
+            return TimerSummary()
+        bins = (indexes[bisect.bisect_left(seen, count * share)] for share in (0.5, 0.99))
+        quantiles = (min(2 ** ((index + 0.5) / _BINS_PER_OCTAVE), longest) for index in bins)
+        figures = (round(value * 1e3, 4) for value in (self.total / count, *quantiles, longest))
+        return TimerSummary(count, round(self.total, 6), *figures)
 
-    def summary(self) -> TimerSummary:
-        count, seen, quantiles = self.bins.total(), 0, list[float]()
-        for index in sorted(self.bins):
-            seen += self.bins[index]
-            while len(quantiles) < 2 and seen >= count * (0.5, 0.99)[len(quantiles)]:
-                quantiles.append(min(2 ** ((index + 0.5) / _BINS_PER_OCTAVE) / 1e9, self.longest))
-        mean, p50, p99, longest = (
-            round(value * 1e3, 4) for value in (self.total / count, *quantiles, self.longest)
-        )
-        return TimerSummary(count, round(self.total, 6), mean, p50, p99, longest)
+
+class _Timer:
+    def __init__(self) -> None:
+        self._whole, self._recent = _Histogram(), _Histogram()
+        self._longest = 0.0
+        self._intervals: collections.deque[_Interval] = collections.deque()  # those in `_recent`
+
+    def add(self, interval: _Interval) -> None:
+        self._whole.add(interval)
+        self._recent.add(interval)
+        self._intervals.append(interval)
+        self._longest = max(self._longest, interval.longest)
+
+    def whole(self) -> TimerSummary:
+        return self._whole.summary(self._longest)
+
+    def recent(self, now: float) -> TimerSummary:
+        while self._intervals and self._intervals[0].end < now - RECENT_SECONDS:
+            self._recent.add(self._intervals.popleft(), -1)
+        return self._recent.summary(max((each.longest for each in self._intervals), default=0.0))
 
 
 class _Span:
     """Times a `with` block. One thread at a time may be inside it."""
 
-    __slots__ = ("_name", "_record", "_start")
+    __slots__ = ("_name", "_samples", "_start", "_timers")
 
-    def __init__(self, name: str, record: Callable[[str, float, float], None]) -> None:
-        self._name, self._record, self._start = name, record, 0.0
+    def __init__(self, timers: "Timers", name: str, samples: list[float]) -> None:
+        self._timers, self._name, self._samples, self._start = timers, name, samples, 0.0
 
     def __enter__(self) -> None:
         self._start = time.perf_counter()
 
     def __exit__(self, *_: object) -> None:
-        self._record(self._name, self._start, time.perf_counter())
+        self._samples.append(length := time.perf_counter() - self._start)
+        if self._timers.is_tracing:
+            self._timers.add_to_trace(self._name, self._start, length)
 
 
 class Timers:
-    """Laps divide the main thread's time among themselves, without gaps. Spans lie within laps."""
+    """Laps divide the main thread's time among themselves, without gaps. Spans lie within laps.
 
-    def __init__(self, enabled: bool = True) -> None:
+    A lap such as `wait/idle` also counts as a lap of `wait`, so the names without a slash always
+    add up to the wall time. Those in `always` are reported even before their first lap.
+    """
+
+    def __init__(self, enabled: bool = True, always: Sequence[str] = ()) -> None:
         self.enabled = enabled
+        self.is_tracing = False
         self._lap_start = time.perf_counter()
-        self._samples: dict[str, list[float]] = collections.defaultdict(list)
-        self._whole: dict[str, _Histogram] = collections.defaultdict(_Histogram)
-        self._recent: collections.deque[tuple[float, str, _Histogram]] = collections.deque()
-        self._trace: list[TraceEvent] | None = None
+        self._laps: dict[str, list[float]] = collections.defaultdict(list)
+        self._spans: dict[str, list[float]] = collections.defaultdict(list)
+        self._timers = collections.defaultdict(_Timer, {n: _Timer() for n in always if enabled})
+        self._trace: list[TraceEvent] = []
         self._summing = threading.Lock()
 
     def lap(self, name: str) -> None:
         """Give the time since the last lap to `name`."""
         if self.enabled:
             start, self._lap_start = self._lap_start, time.perf_counter()
-            self._record(name, start, self._lap_start)
+            self._laps[name].append(self._lap_start - start)
+            if self.is_tracing:
+                self.add_to_trace(name, start, self._lap_start - start)
 
     def span(self, name: str) -> AbstractContextManager[None]:
         """Return a context manager that can be kept and entered again and again."""
-        return _Span(name, self._record) if self.enabled else contextlib.nullcontext()
-
-    def _record(self, name: str, start: float, end: float) -> None:
-        self._samples[name].append(end - start)
-        if self._trace is not None and len(self._trace) < _MAX_TRACE_EVENTS:
-            self._trace.append((name, start, end - start))
+        return _Span(self, name, self._spans[name]) if self.enabled else contextlib.nullcontext()
 
     def start_trace(self) -> None:
-        self._trace = []
+        self._trace, self.is_tracing = [], True
+
+    def add_to_trace(self, name: str, start: float, length: float) -> None:
+        if len(self._trace) < MAX_TRACE_EVENTS:
+            self._trace.append((name, start, length))
 
     def end_trace(self) -> list[TraceEvent]:
-        events, self._trace = self._trace or [], None
+        events, self._trace, self.is_tracing = self._trace, [], False
         to_unix = time.time() - time.perf_counter()
         return [(name, start + to_unix, length) for name, start, length in events]
 
-    def summaries(self) -> tuple[dict[str, TimerSummary], dict[str, TimerSummary]]:
+    def summaries(self) -> tuple[Summaries, Summaries]:
         """Return each timer over the whole run, and over the last seconds."""
         with self._summing:
             now = time.perf_counter()
-            for name, samples in list(self._samples.items()):
-                if count := len(samples):
-                    new = _Histogram.of(samples[:count])
-                    del samples[:count]  # another thread may have appended since
-                    self._whole[name].add(new)
-                    self._recent.append((now, name, new))
-            while self._recent and self._recent[0][0] < now - RECENT_SECONDS:
-                self._recent.popleft()
-            recent: dict[str, _Histogram] = collections.defaultdict(_Histogram)
-            for _, name, histogram in self._recent:
-                recent[name].add(histogram)
+            for source in (self._laps, self._spans):
+                for name, samples in list(source.items()):
+                    if count := len(samples):
+                        interval = _Interval(samples[:count], now)
+                        del samples[:count]  # another thread may have appended since
+                        if source is self._laps and "/" in name:
+                            self._timers[name.partition("/")[0]].add(interval)
+                        self._timers[name].add(interval)
             return (
-                {name: histogram.summary() for name, histogram in self._whole.items()},
-                {name: histogram.summary() for name, histogram in recent.items()},
+                {name: timer.whole() for name, timer in self._timers.items()},
+                {name: timer.recent(now) for name, timer in self._timers.items()},
             )

@@ -40,7 +40,6 @@ class GeoWork(GradientWork):
             for rest, blocks in zip(rests, self._blocks, strict=True)
         ]
         dense = DenseShard(layout, range(layout.blocks), train.optimizer, np.hstack(dense_before))
-        self.lap("receive")
 
         loss = weight = 0.0
         for number, start in enumerate(range(0, len(whole), train.batch_size)):
@@ -70,7 +69,6 @@ class GeoWork(GradientWork):
             places.append(
                 table.pull(wanted.keys, pulled.rows[-1], pulled.counts[-1], training=True)
             )
-        self.lap("optimize")
         gradients = self._gradients(batch, lookup, pulled, lane, step)
         rate = self._recipe.train.schedule.factor(step)
         for table, wanted, found, rows in zip(
@@ -78,5 +76,5 @@ class GeoWork(GradientWork):
         ):
             table.push([Push(wanted.keys, found, wanted.counts, rows)], step, rate)
         dense.apply([gradients.dense], len(batch), step, rate)
-        self.lap("optimize")
+        self.lap("send/optimize")  # in place of a push
         return gradients

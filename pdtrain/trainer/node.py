@@ -13,9 +13,9 @@ from pdtrain.net.messages import Answer, End, Orders, TrainerOrders, TrainerStat
 from pdtrain.net.transport import Channel, readable
 from pdtrain.recipe.load import from_tree
 from pdtrain.recipe.schema import Recipe
-from pdtrain.telemetry.process import log, measure
+from pdtrain.telemetry.monitor import Monitor
+from pdtrain.telemetry.process import log
 from pdtrain.telemetry.status import Vitals
-from pdtrain.telemetry.timers import Timers
 from pdtrain.trainer.conversation import Switchboard
 from pdtrain.trainer.geo import GeoWork
 from pdtrain.trainer.lane import Setting
@@ -27,7 +27,8 @@ from pdtrain.trainer.work import GradientWork
 class TrainerNode:
     def __init__(self, node: Node, spec: JobSpec) -> None:
         self._node, self._spec = node, spec
-        self._timers = Timers(node.recipe.timers.enabled)
+        self._monitor = Monitor(node.identity, node.job.run, node.recipe.timers.enabled)
+        self._timers = self._monitor.timers
         self._board = Switchboard(Packer().pack, self._send)
         self._channels: list[Channel] = []  # by pserver
         self._machine: Trainer | None = None
@@ -51,6 +52,7 @@ class TrainerNode:
 
     def close(self) -> None:
         self._link.close()
+        self._monitor.close()
 
     def _serve(self) -> End:
         link, board, timers = self._link, self._board, self._timers
@@ -70,13 +72,13 @@ class TrainerNode:
             if state != told:
                 link.publish(*(told := state), urgent=True)
             self._collect_answers(0 if is_busy else 250)
-            timers.lap("wait" if board.open else "idle")
+            timers.lap("wait/pservers" if board.open else "wait/idle")
 
     def _collect_answers(self, timeout_ms: int) -> None:
         """Return once a question has all its answers, on new orders, or after the timeout."""
         bell = self._link.bell
         channels = {channel.socket: n for n, channel in enumerate(self._channels)}
-        has_news = False
+        has_news, answered_at = False, 0.0
         while not has_news and (ready := readable([bell.descriptor, *channels], timeout_ms)):
             for source in ready:
                 if source not in channels:
@@ -87,6 +89,9 @@ class TrainerNode:
                 for _, message, arrays, _ in self._channels[pserver].receive():
                     if isinstance(message, Answer):
                         has_news |= self._board.deliver(pserver, message, arrays)
+                before, answered_at = answered_at, time.monotonic()
+                if has_news and before:  # the others' answers were in, and this one was not
+                    self._monitor.lags[pserver] += answered_at - before
 
     def _obey(self, orders: Orders) -> None:
         self._obeyed = orders
@@ -133,7 +138,7 @@ class TrainerNode:
             work = kind(recipe, train, evaluation, self._timers, self._node.job.bad_rows)
             threadpoolctl.threadpool_limits(recipe.cluster.blas_threads)
             self._work = (recipe, work)
-            self._timers.lap("start")
+            self._timers.lap("wait/start")
         return self._work[1]
 
     def _drop_machine(self) -> None:
@@ -148,9 +153,7 @@ class TrainerNode:
 
     def _vitals(self) -> Vitals:
         machine, transport = self._machine, self._node.transport
-        return measure(
-            self._node.identity,
-            self._timers,
+        return self._monitor.vitals(
             bytes_in=transport.bytes_in,
             bytes_out=transport.bytes_out,
             requests=self._board.asked,

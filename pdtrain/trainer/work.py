@@ -67,7 +67,6 @@ class GradientWork:
     def compute(self, lane: int, at: Progress, reading: Reading, rows: ByPserver) -> Outcome:
         batch, lookup = reading.content
         pulled = self._gather(lookup, rows, self._codec)
-        self.lap("receive")
         gradients = self._gradients(batch, lookup, pulled, lane, at.batches)
         dense = gradients.dense.reshape(-1, BLOCK)
         dense_parts = [dense[blocks.start : blocks.stop] for blocks in self._blocks]
@@ -81,7 +80,7 @@ class GradientWork:
             batch = rows.take(start, min(size, start + EVAL_BATCH))
             self._note_bad_rows(batch.bad)
             lookup = self._network.lookup(batch, self._pservers)
-            self.lap("evaluate")
+            self.lap("wait/evaluate")
             answers = yield from ask(self._keys(lookup))
             predictions = self._network.predict(
                 batch, lookup, self._gather(lookup, answers, Codec())
@@ -89,7 +88,7 @@ class GradientWork:
             if not np.isfinite(predictions).all():
                 raise PdtrainError(diverged("a prediction on the eval data is not finite"))
             tally.add(predictions, batch.labels, batch.weights, batch.groups, len(batch.bad))
-        self.lap("evaluate")
+        self.lap("wait/evaluate")
         return tally.to_bytes()
 
     def release(self, lane: int) -> None:
