@@ -67,7 +67,7 @@ def read_manifest(location: str) -> Manifest:
         blank = raw.replace(checksum.encode(), _BLANK.encode(), 1)
         if hashlib.sha256(blank).hexdigest() != checksum:
             raise Unsound(f"{path} is damaged: it does not match its checksum")
-        return msgspec.convert(tree, Manifest)
+        return msgspec.json.decode(raw, type=Manifest)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise Unsound(f"{path} is damaged: {error}") from None
 

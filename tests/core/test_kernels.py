@@ -1,0 +1,52 @@
+"""Kernels are compiled once, with a notice, wherever pdtrain is installed."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pdtrain
+
+USE_A_KERNEL = """
+import numpy as np
+from pdtrain.cli.output import announce_compilation
+from pdtrain.net.wire import codec_for
+announce_compilation()
+print(codec_for("bf16").narrow(np.float32([[1]]))[0][0, 0])
+"""
+
+
+def test_help_imports_no_kernels():
+    command = [sys.executable, "-X", "importtime", "-m", "pdtrain", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "launch" in done.stdout
+    assert "typer" in imported
+    assert not imported & {"numba", "numpy", "zmq", "pyarrow", "torch"}
+
+
+def test_a_read_only_install_without_a_home_compiles_once_and_says_so(tmp_path):
+    source = Path(pdtrain.__file__).parent
+    shutil.copytree(source, tmp_path / "pdtrain", ignore=shutil.ignore_patterns("__pycache__"))
+    # A file in the way stops root too, which permissions would not.
+    for folder in [each for each in tmp_path.glob("pdtrain/**") if each.is_dir()]:
+        (folder / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    (tmp_path / "temp").mkdir()
+    places = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "temp")}
+    first, second = (
+        subprocess.run(
+            [sys.executable, "-c", USE_A_KERNEL],
+            cwd=tmp_path,
+            env={"PATH": os.environ["PATH"], **places},
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        for _ in range(2)
+    )
+    assert first.stdout == second.stdout == f"{0x3F80}\n"
+    assert first.stderr.count("compiling kernels") == 1
+    assert second.stderr == ""
+    assert list((tmp_path / "temp").rglob("*.nbc"))
