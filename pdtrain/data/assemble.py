@@ -170,7 +170,10 @@ def _log1p(number: float) -> float:
 
 @kernel
 def scale_dense(numbers: F32x2In, log: bool, mean: F64In, scale: F64In, dense: F32x2) -> None:
-    """Transform and standardise the first numbers of each row. A missing one is 0."""
+    """Transform and standardise the first numbers of each row. A missing one is 0.
+
+    `dense` may start where `numbers` does: rows are read before their place is written to.
+    """
     rows, width, stride = len(dense), dense.shape[1], numbers.shape[1]
     flat, block = numbers.reshape(-1), np.empty(64 * stride)
     for first in range(0, rows, 64):

@@ -6,7 +6,6 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -16,7 +15,7 @@ from pdtrain.core.arrays import I64, U8
 from pdtrain.core.batch import BadRow, Batch
 from pdtrain.core.errors import InputError
 from pdtrain.data.batches import concatenate, reorder
-from pdtrain.data.index import MARK, STRIDE, Index
+from pdtrain.data.index import MARK, STRIDE, open_indexes
 from pdtrain.data.layout import Layout
 from pdtrain.data.parser import Parser, parser_for
 from pdtrain.data.paths import as_list
@@ -82,8 +81,7 @@ class Dataset:
         self._recipe, self._slots = recipe, len(data.slots)
         self._shuffled = part == "train" and data.order == "shuffle"
         paths = as_list(data.train if part == "train" or data.eval_fraction else data.eval)
-        self._indexes = [Index(path, data) for path in paths]
-        _build([index for index in self._indexes if not index.load()], on_index)
+        self._indexes = open_indexes(paths, data, on_index)
         self.stamps = [index.stamp for index in self._indexes]
         self._firsts = [0, *itertools.accumulate(stamp.records for stamp in self.stamps)]
         self._spare = threading.local()
@@ -254,21 +252,6 @@ class Dataset:
                 line = stretch.first - self._firsts[stretch.file] + chosen[row] - first + 1
             bad[int(positions[row])] = BadRow(self._indexes[stretch.file].path, int(line), reason)
         return parsed.batch, np.delete(positions, list(parsed.reasons)) if bad else positions, bad
-
-
-def _build(indexes: list[Index], on_index: Callable[[str], None] | None) -> None:
-    """Build indexes a few at a time: the pass spends its time outside the GIL."""
-    threads = min(4, os.cpu_count() or 1)
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(indexes), threads):
-            first, *others = group = indexes[start : start + threads]
-            if on_index:
-                for index in group:
-                    on_index(index.path)
-            futures = [pool.submit(index.build) for index in others]
-            first.build()
-            for future in futures:
-                future.result()
 
 
 def _empty_batch(dense_width: int) -> Batch:

@@ -11,6 +11,7 @@ import os
 import struct
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -31,7 +32,7 @@ from pdtrain.storage.files import is_url, remote
 STRIDE = 16
 MARK = struct.Struct("<qq")
 _VERSION = 1
-_DAY = 86_400
+_HOUR = 3600
 MAX_UNUSED_DAYS = 14
 MAX_CACHE_BYTES = 20 << 30  # beyond this, entries go once they are unused for a day
 
@@ -49,31 +50,27 @@ class _NotVerbatim(Exception):
 
 class Index:
     def __init__(self, path: str, data: Data) -> None:
-        self.path, self._data = path, data
-        self._locate()
-
-    def _locate(self) -> None:
-        data, self._version = self._data, _version(self.path)
+        self.path, self._data, self._version = path, data, _version(path)
         settings = [_VERSION, data.format, data.columns, data.label, data.separator, data.decimal]
         settings += [data.header, data.title_rows, data.encoding, data.slot_order, data.missing]
         folder = next(user_caches("index"), None)
         if folder is None:
             raise PdtrainError("there is no writable cache folder; set PDTRAIN_CACHE_DIR")
         parts = os.fsencode(self.path), self._version.encode(), msgspec.json.encode(settings)
-        self._entry = folder / "-".join(map(xxhash.xxh3_64_hexdigest, parts))
+        self.entry = folder / "-".join(map(xxhash.xxh3_64_hexdigest, parts))
 
     def load(self) -> bool:
         """Open the cached index, if there is a sound one."""
         try:
-            with open(self._entry.with_suffix(".index"), "rb") as file:
+            with open(self.entry.with_suffix(".index"), "rb") as file:
                 size = file.seek(-8, os.SEEK_END)
                 marks = file.seek(size - int.from_bytes(file.read(8), "little"))
                 summary = msgspec.json.decode(file.read(size - marks), type=_Summary)
                 file.seek(marks - MARK.size)
                 text_size, _ = MARK.unpack(file.read(MARK.size))
-            if summary.unpacked and self._entry.with_suffix(".text").stat().st_size != text_size:
+            if summary.unpacked and self.entry.with_suffix(".text").stat().st_size != text_size:
                 return False
-            os.utime(self._entry.with_suffix(".index"))
+            os.utime(self.entry.with_suffix(".index"))
         except (OSError, ValueError, OverflowError, msgspec.DecodeError):
             return False
         self.layout, self._unpacked = summary.layout, summary.unpacked
@@ -84,12 +81,11 @@ class Index:
     def build(self) -> None:
         """Make the index, or wait for another process that is making it."""
         try:
-            with open(self._entry.with_suffix(".lock"), "w") as lock:
+            with open(self.entry.with_suffix(".lock"), "w") as lock:
                 with contextlib.suppress(OSError):  # some network file systems have no locks
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 if self.load():
                     return
-                _prune(self._entry)
                 try:
                     self._scan(unpack=False)
                 except _NotVerbatim:
@@ -101,7 +97,7 @@ class Index:
 
     def _unwritable(self, error: OSError) -> PdtrainError:
         return PdtrainError(
-            f"cannot write the index of {self.path} to {self._entry.parent}: {error.strerror}. "
+            f"cannot write the index of {self.path} to {self.entry.parent}: {error.strerror}. "
             "Free some space, or set PDTRAIN_CACHE_DIR"
         )
 
@@ -126,7 +122,7 @@ class Index:
                     yield chunk
 
             for block in blocks(source, layout, chunks()):
-                marks = block.records[-records % STRIDE :: STRIDE, [START, LINE]]
+                marks = block.records[-block.before % STRIDE :: STRIDE, [START, LINE]]
                 write_index((marks + np.array([block.offset, block.line])).astype("<i8").tobytes())
                 records += len(block.records)
             summary = msgspec.json.encode(_Summary(layout, records, digest.hexdigest(), unpack))
@@ -134,7 +130,7 @@ class Index:
 
     @contextlib.contextmanager
     def _writer(self, suffix: str) -> Iterator[Callable[[bytes], None]]:
-        partial = self._entry.with_suffix(f".{os.urandom(4).hex()}-partial")
+        partial = self.entry.with_suffix(f".{os.urandom(4).hex()}-partial")
 
         def write(content: bytes) -> None:
             try:
@@ -145,7 +141,7 @@ class Index:
         try:
             with open(partial, "wb") as file:
                 yield write
-            partial.replace(self._entry.with_suffix(suffix))
+            partial.replace(self.entry.with_suffix(suffix))
         finally:
             partial.unlink(missing_ok=True)
 
@@ -153,7 +149,7 @@ class Index:
         """Make sure that the entry is there, and that the file's text is what it was."""
         # A URL's copy serves the whole job, whatever becomes of the original.
         same = is_url(self.path) or _version(self.path) == self._version
-        if same and time.monotonic() - self._used < 3600 and self._is_there():
+        if same and time.monotonic() - self._used < _HOUR and self._is_there():
             return
         before = self.stamp
         fresh = Index(self.path, self._data) if not (same and self.load()) else self
@@ -164,11 +160,11 @@ class Index:
         vars(self).update(vars(fresh))
 
     def _is_there(self) -> bool:
-        return os.path.exists(f"{self._entry}.index") and os.path.exists(self._text_path)
+        return os.path.exists(f"{self.entry}.index") and os.path.exists(self._text_path)
 
     @property
     def _text_path(self) -> str:
-        return f"{self._entry}.text" if self._unpacked else self.path
+        return f"{self.entry}.text" if self._unpacked else self.path
 
     def changed(self) -> InputError:
         return InputError(
@@ -176,7 +172,7 @@ class Index:
         )
 
     def open_marks(self) -> BinaryIO:
-        return open(f"{self._entry}.index", "rb", buffering=0)
+        return open(f"{self.entry}.index", "rb", buffering=0)
 
     def open_text(self) -> BinaryIO:
         return open(self._text_path, "rb", buffering=0)
@@ -197,27 +193,46 @@ def _version(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _prune(entry: Path) -> None:
-    """Remove the entries of the file's earlier versions, and those that nobody uses."""
-    path, version, _ = entry.name.split("-")
+def open_indexes(
+    paths: list[str], data: Data, on_build: Callable[[str], None] | None
+) -> list[Index]:
+    """Open the files' indexes. Missing ones are built a few at a time, mostly outside the GIL."""
+    indexes = [Index(path, data) for path in paths]
+    missing = [index for index in indexes if not index.load()]
+    if missing:
+        _prune([index.entry for index in missing])
+    threads = min(4, os.cpu_count() or 1)
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(missing), threads):
+            first, *others = group = missing[start : start + threads]
+            if on_build:
+                for index in group:
+                    on_build(index.path)
+            futures = [pool.submit(index.build) for index in others]
+            first.build()
+            for future in futures:
+                future.result()
+    return indexes
+
+
+def _prune(new_entries: list[Path]) -> None:
+    """Remove the entries that these replace, unused ones, and what killed builds left."""
+    versions = dict(entry.name.split("-")[:2] for entry in new_entries)
     entries: dict[str, list[tuple[str, os.stat_result]]] = {}
-    with os.scandir(entry.parent) as listing:
+    with os.scandir(new_entries[0].parent) as listing:
         for file in listing:
             with contextlib.suppress(OSError):
-                entries.setdefault(file.name.partition(".")[0], []).append((file.path, file.stat()))
-    used = {
-        name: max(status.st_mtime for _, status in files)
-        for name, files in entries.items()
-        if files
-    }
+                found = file.path, file.stat()
+                entries.setdefault(file.name.partition(".")[0], []).append(found)
+    used = {name: max(status.st_mtime for _, status in files) for name, files in entries.items()}
     total, now = 0, time.time()
     for name in sorted(used, key=used.__getitem__, reverse=True):
         total += sum(status.st_size for _, status in entries[name])
         days = 1 if total > MAX_CACHE_BYTES else MAX_UNUSED_DAYS
-        outdated = name.startswith(path) and not name.startswith(f"{path}-{version}")
-        for file_path, _ in entries[name]:
-            # This entry is locked, so a partial file of it is left from a build that was killed.
-            abandoned = name == entry.name and file_path.endswith("partial")
-            if outdated or abandoned or now - used[name] > days * _DAY:
+        path, _, rest = name.partition("-")
+        outdated = not rest.startswith(versions.get(path, ""))
+        for file_path, status in entries[name]:
+            abandoned = file_path.endswith("partial") and now - status.st_mtime > _HOUR
+            if outdated or abandoned or now - used[name] > days * 24 * _HOUR:
                 with contextlib.suppress(OSError):
                     os.unlink(file_path)

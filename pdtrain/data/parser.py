@@ -137,11 +137,14 @@ class Parser:
             raise InputError(
                 f"{count:,} rows this wide are too many at once; lower data.task_slices"
             )
-        numbers = np.empty((count, self._numbers), np.float32)
+        # One large array gets huge pages, where two smaller ones would fault page by page.
+        key_bytes = 0 if self._ragged else 8 * count * sources
+        memory = np.empty(key_bytes + 4 * count * self._numbers, np.uint8)
+        numbers = memory[key_bytes:].view(np.float32).reshape(count, self._numbers)
         if self._ragged:
             rows, keys, values, offsets = self._ragged(text, parts, numbers)
         else:
-            keys = np.empty(count * sources, np.uint64)
+            keys = memory[:key_bytes].view(np.uint64)
             values, offsets = np.empty(0, np.float32), np.empty(0, np.int32)
             for tokens, _, firsts, part_faults in parts:
                 rows = assemble.assemble_table(
@@ -172,13 +175,12 @@ class Parser:
             offsets = offsets[:0]
         if (values == 1).all():
             values = values[:0]
-        dense = np.empty((rows, len(self._mean)), np.float32)
-        log = self._data.dense_transform.startswith("log1p")
-        assemble.scale_dense(numbers, log, self._mean, self._scale, dense)
+        labels = numbers[:, assemble.LABEL].copy()
         weights = numbers[: rows * self._weighted, assemble.WEIGHT].copy()
-        return Batch(
-            numbers[:, assemble.LABEL].copy(), weights, dense, keys, offsets, values, groups
-        )
+        width, log = len(self._mean), self._data.dense_transform.startswith("log1p")
+        dense = numbers.reshape(-1)[: rows * width].reshape(rows, width)
+        assemble.scale_dense(numbers, log, self._mean, self._scale, dense)
+        return Batch(labels, weights, dense, keys, offsets, values, groups)
 
     def _reason(self, text: U8, fault: int, column: int, start: int, end: int) -> str:
         found = text[start : min(end, start + 80)].tobytes().decode(errors="replace")

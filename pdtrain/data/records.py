@@ -109,6 +109,13 @@ class Block:
     records: I32x2
     offset: int  # of `text` in the file's text
     line: int  # of the start of `text`
+    before: int  # the records of earlier blocks
+
+    def line_of(self, record: int, layout: Layout) -> int:
+        """Return where a user finds a record: on which line, or in Parquet in which row."""
+        if layout.format == "parquet":
+            return self.before + record + 1
+        return self.line + int(self.records[record, LINE])
 
 
 def blocks(
@@ -116,6 +123,7 @@ def blocks(
 ) -> Iterator[Block]:
     """Yield all records of a source's text. The caller may overwrite the records of a block."""
     rest, offset, line, expected = b"", layout.start, layout.line, 4096
+    before = 0
     chunk: bytes | None = next(chunks)[layout.start :]
     while True:
         text = padded(rest, b"\n" if chunk is None else chunk)
@@ -126,7 +134,8 @@ def blocks(
         if layout.format != "parquet" and first > MAX_RECORD_BYTES:
             raise too_long(source.name, line + (records[0, LINE] if len(records) else lines))
         if len(records):
-            yield Block(text, records, offset, line)
+            yield Block(text, records, offset, line, before)
+            before += len(records)
         offset, line, expected = offset + used, line + lines, max(expected, len(records))
         if chunk is None:
             break

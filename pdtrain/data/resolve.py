@@ -12,7 +12,6 @@ from pdtrain.data.formats.table import FORMATS, detect
 from pdtrain.data.names import CRITEO, Columns
 from pdtrain.data.parser import parser_for
 from pdtrain.data.paths import as_list, expand
-from pdtrain.data.records import LINE
 from pdtrain.data.roles import resolve_roles
 from pdtrain.data.sample import Head, Sample, heads
 from pdtrain.data.source import open_source
@@ -132,12 +131,7 @@ def _parse(recipe: Recipe, found: list[Head], notices: list[str], *, groups: boo
         )
         rows += len(parsed.batch)
         for row, reason in parsed.reasons.items():
-            line = (
-                row + 1
-                if layout.format == "parquet"
-                else block.line + int(block.records[row, LINE])
-            )
-            bad.append(BadRow(head.path, line, reason))
+            bad.append(BadRow(head.path, block.line_of(row, layout), reason))
         if layout.title_rows:
             notices.append(f"{head.path}: passing over {layout.title_rows} title row(s) at the top")
         if new := [name for name in layout.columns if not known.find(name)]:

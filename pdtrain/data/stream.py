@@ -18,7 +18,7 @@ from pdtrain.data.layout import Layout
 from pdtrain.data.names import Columns
 from pdtrain.data.parser import Parser, find_column, parser_for
 from pdtrain.data.paths import expand
-from pdtrain.data.records import LINE, blocks
+from pdtrain.data.records import blocks
 from pdtrain.data.scaling import Scaling
 from pdtrain.data.scan import padded
 from pdtrain.data.source import open_source
@@ -58,7 +58,7 @@ def stream(
     room = rows
     for number, path in enumerate(files):
         with open_source(path, recipe.data.encoding) as source:
-            layout, parser, done = layout_of(source, recipe.data), None, 0
+            layout, parser = layout_of(source, recipe.data), None
             # Without labels a row may well be all empty, and it must get its prediction.
             for block in blocks(source, layout, source.chunks(), keep_empty=not labels):
                 if parser is None:
@@ -78,16 +78,13 @@ def stream(
                     parsed, stop = parser.parse(block.text, records), start + len(records)
                     good = np.ones(len(records), np.bool_)
                     for row, reason in parsed.reasons.items():
-                        is_parquet = layout.format == "parquet"
-                        line = (
-                            done + row + 1 if is_parquet else block.line + int(records[row, LINE])
-                        )
+                        line = block.line_of(start + row, layout)
                         parsed.batch.bad.append(BadRow(source.name, line, reason))
                         good[row] = False
                     waiting.append(
                         Piece(parsed.batch, good, [each[start:stop] for each in kept], progress)
                     )
-                    start, done, room = stop, done + len(records), room - len(records)
+                    start, room = stop, room - len(records)
                     if not room:
                         yield _join(waiting)
                         waiting, room = [], rows
