@@ -17,7 +17,7 @@ Nodes = Sequence[NodeReport]
 
 _MOST_LISTED = 8  # nodes of one role
 _MOST_OUTLIERS = 4
-_LONGEST_HOST = 12
+_LONGEST_HOST = 11
 _SHARES: dict[Role, tuple[str, ...]] = {
     "trainer": TRAINER_TIMERS,
     "pserver": ("receive", "pull", "optimize", "send", "snapshot", "idle"),
@@ -98,7 +98,7 @@ def nodes(report: Report, shown: Nodes) -> Table:
                 captions.append(f"the other {role}s: {counts}")
     if len(shown) < len(report.nodes):
         captions.append('"more" rows hold medians; --all lists every node')
-    made.caption, made.caption_justify = "\n".join(captions), "left"
+    made.caption, made.caption_justify = plain("\n".join(captions), "dim"), "left"
     return made
 
 

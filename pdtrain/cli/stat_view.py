@@ -26,9 +26,18 @@ def render(report: Report, layers: bool, everything: bool) -> RenderableType:
         *stat_tables.timers(report, shown),
         *(stat_tables.layers(report) if layers else ()),
     ]
+    for part in parts:
+        if isinstance(part, Table):
+            _tighten(part)
     if not report.timed:
         parts.append(plain("no timers: the recipe has timers.enabled = false", "dim"))
     return Group(*[each for part in parts if part is not None for each in ("", part)][1:])
+
+
+def _tighten(table: Table) -> None:
+    """Give up the second space between columns rather than fold a name or a number."""
+    if out.measure(table, options=out.options.update_width(out.width + 1)).maximum > out.width:
+        table.padding = 0
 
 
 def _summary(report: Report) -> RenderableType:

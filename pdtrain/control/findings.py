@@ -119,8 +119,8 @@ def _bound(efforts: list[Effort]) -> Iterator[Finding]:
     elif busy >= exchange / 2:
         text = (
             f"the job is bound by the pservers: trainers spend {exchange:.0%} of a step on them, "
-            f"and the busiest is at work {min(busy, 1):.0%} of the time. Add pservers on more cores "
-            "(`pdtrain scale --pservers`), or raise train.batch_size"
+            f"and the busiest is at work {min(busy, 1):.0%} of the time. Add pservers on more "
+            "cores (`pdtrain scale --pservers`), or raise train.batch_size"
         )
         yield Finding("pserver_bound", None, text)
     elif fmean(each.queued for each in efforts) < 0.1:  # or else it is cores that they wait for

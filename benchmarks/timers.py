@@ -1,0 +1,101 @@
+"""What the timers cost in throughput, and how long `pdtrain stat` takes.
+
+Runs with and without timers take turns, so that a drift in the machine's speed hits both alike.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+PDTRAIN = [sys.executable, "-m", "pdtrain"]
+MODELS = ("lr", "deepfm")  # the shortest step, where timers weigh most, and the usual one
+EPOCHS = {"lr": 3, "deepfm": 1}
+PAIRS = 7
+STAT_CALLS = 9
+MASTER_SECONDS = 5.0
+
+
+def pdtrain(*arguments: object) -> str:
+    done = subprocess.run([*PDTRAIN, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return done.stdout
+
+
+def launch(recipe: Path, job: Path, *options: str, **settings: object) -> None:
+    shutil.rmtree(job, ignore_errors=True)
+    pairs = (f"--set={key.replace('__', '.')}={json.dumps(x)}" for key, x in settings.items())
+    pdtrain("launch", recipe, "--job-dir", job, *options, *pairs)
+
+
+def timer_cost(recipe: Path, job: Path, model: str, pairs: int) -> dict[str, object]:
+    rates: dict[bool, list[float]] = {True: [], False: []}
+    for pair in range(pairs):
+        for timed in (True, False) if pair % 2 else (False, True):
+            launch(
+                recipe, job, model__kind=model, train__epochs=EPOCHS[model], timers__enabled=timed
+            )
+            rates[timed].append(json.loads((job / "result.json").read_text())["examples_per_s"])
+    costs = [1 - on / off for on, off in zip(rates[True], rates[False], strict=True)]
+    return {
+        f"{model}_examples_per_s_with_timers": statistics.median(rates[True]),
+        f"{model}_examples_per_s_without": statistics.median(rates[False]),
+        f"{model}_timer_cost": round(statistics.median(costs), 4),
+        f"{model}_timer_cost_by_pair": [round(cost, 4) for cost in costs],
+    }
+
+
+def stat_seconds(job: Path, *options: str) -> float:
+    lengths = []
+    for _ in range(STAT_CALLS):
+        start = time.perf_counter()
+        pdtrain("stat", job, *options)
+        lengths.append(time.perf_counter() - start)
+    return round(statistics.median(lengths), 3)
+
+
+def while_running(recipe: Path, job: Path, pservers: int, trainers: int) -> tuple[float, float]:
+    """Return the seconds of `stat`, and the master's share of a core."""
+    nodes = {"cluster__pservers": pservers, "cluster__trainers": trainers}
+    launch(recipe, job, "--detach", train__epochs=10_000, **nodes)
+    try:
+        while not (stat := json.loads(pdtrain("stat", job, "--json")))["step"]:
+            if stat["state"] in ("failed", "crashed"):
+                raise RuntimeError(f"{job} has {stat['state']}")
+        master = psutil.Process(stat["nodes"][0]["pid"])
+        return stat_seconds(job), round(master.cpu_percent(MASTER_SECONDS) / 100, 4)
+    finally:
+        pdtrain("stop", job, "--no-checkpoint")
+
+
+def run(work: Path, pairs: int = PAIRS) -> dict[str, object]:
+    """`work/data/train` and `work/data/eval` hold the standard workload."""
+    recipe, job = work / "timers.toml", work / "jobs" / "timers"
+    recipe.write_text('[data]\nformat = "criteo"\ntrain = "data/train"\neval = "data/eval"\n')
+    figures: dict[str, object] = {}
+    for model in MODELS:
+        figures |= timer_cost(recipe, job, model, pairs)
+    figures["stat_s_ended"] = stat_seconds(job)
+    figures["stat_json_s_ended"] = stat_seconds(job, "--json")
+    figures["stat_s_running"], _ = while_running(recipe, job, 2, 2)
+    figures["stat_s_12_nodes"], figures["master_cpu_12_nodes"] = while_running(recipe, job, 4, 8)
+    shutil.rmtree(job)
+    return figures
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with Criteo-shaped train/ and eval/")
+    parser.add_argument("--pairs", type=int, default=PAIRS, help="pairs of runs for each model")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "data").symlink_to(arguments.data.absolute())
+        print(json.dumps(run(Path(scratch), arguments.pairs), indent=1))
