@@ -12,11 +12,16 @@ from pdtrain.core.errors import InputError
 def wait(job: NewestJob = None) -> None:
     """Follow a detached job to its end, and exit as `launch` would."""
     from pdtrain.cli.progress import ProgressView, show_result
-    from pdtrain.control.jobs import await_end, newest_job
+    from pdtrain.control.jobs import await_end, newest_job, read_submission
 
     found = newest_job(job)
     with ProgressView(found) as view:
-        await_end(found, view.refresh)
+        if read_submission(found):
+            from pdtrain.launch.scheduled import await_run
+
+            await_run(found, view.refresh, say)
+        else:
+            await_end(found, view.refresh)
     raise typer.Exit(show_result(found))
 
 
@@ -29,10 +34,16 @@ def stop(
     """Save a checkpoint and end every node. `launch` resumes the job."""
     from pdtrain.cli.progress import show_result
     from pdtrain.control.client import stop_job
-    from pdtrain.control.jobs import job_to_change
+    from pdtrain.control.jobs import job_to_change, read_submission
 
     found = job_to_change(job)
-    if not stop_job(found, checkpoint=checkpoint):
+    if read_submission(found):
+        from pdtrain.launch.scheduled import stop_run
+
+        was_running = stop_run(found, checkpoint=checkpoint)
+    else:
+        was_running = stop_job(found, checkpoint=checkpoint)
+    if not was_running:
         say(f"the job {found} was not running")
     elif show_result(found) == 1:
         raise typer.Exit(1)
@@ -45,15 +56,23 @@ def scale(
 ) -> None:
     """Add or remove trainers and pservers while the job runs. The model does not change."""
     from pdtrain.control.client import ask
-    from pdtrain.control.jobs import job_to_change
+    from pdtrain.control.jobs import job_to_change, read_submission
+    from pdtrain.launch.launcher import launcher_for
     from pdtrain.net.messages import Scale
     from pdtrain.recipe.load import load_recipe
 
     if trainers is None and pservers is None:
         raise InputError("say what to scale: --trainers N, --pservers N, or both")
     found = job_to_change(job)
+    recipe = load_recipe(found.recipe)
+    if is_submitted := read_submission(found) is not None:
+        launcher_for(found, recipe).check_scale(
+            pservers or recipe.cluster.pservers, trainers or recipe.cluster.trainers
+        )
     ask(found, Scale(trainers, pservers))
     recipe = load_recipe(found.recipe)
+    if is_submitted:
+        launcher_for(found, recipe).rescale()
     show(f"{found}: {recipe.cluster.pservers} pservers, {recipe.cluster.trainers} trainers")
     if recipe.lanes_notice:
         say(recipe.lanes_notice, "yellow")

@@ -1,5 +1,6 @@
 """`pdtrain launch`."""
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,9 +38,12 @@ def launch(
     announce_compilation()
     from pdtrain.launch.launcher import launcher_for
     from pdtrain.launch.prepare import default_job, prepare_launch
+    from pdtrain.net.posted import read_result
     from pdtrain.storage.job_dir import JobDir
 
     job = JobDir.at(job_dir) if job_dir else default_job(asked)
+    if not (job.exists() and (result := read_result(job)) and result.state == "finished"):
+        launcher_for(job, asked).check(dry_run=dry_run)
     prepared = prepare_launch(asked, job, source, say, dry_run=dry_run)
     if dry_run:
         _introduce(prepared)
@@ -68,7 +72,14 @@ def run(prepared: "Prepared", detached: bool) -> None:
         show(job)
     else:
         with ProgressView(job) as view:
-            signal = follow(launcher, view.refresh, say)
+
+            def refresh() -> None:
+                if news := launcher.news():
+                    with contextlib.suppress(OSError):  # as after a hang-up
+                        say(news)
+                view.refresh()
+
+            signal = follow(launcher, refresh, say)
         status = show_result(job)
         raise typer.Exit(128 + signal if signal and status else status)
 

@@ -11,6 +11,9 @@ from pdtrain.telemetry.status import Role
 _LAUNCHERS = {
     "local": ("pdtrain.launch.local", "LocalLauncher"),
     "manual": ("pdtrain.launch.manual", "ManualLauncher"),
+    "slurm": ("pdtrain.launch.slurm", "SlurmLauncher"),
+    "ray": ("pdtrain.launch.ray", "RayLauncher"),
+    "kubernetes": ("pdtrain.launch.kubernetes", "KubernetesLauncher"),
 }
 
 
@@ -25,6 +28,9 @@ class Launcher:
     def __init__(self, job: JobDir, recipe: Recipe) -> None:
         self.job, self.recipe = job, recipe
 
+    def check(self, *, dry_run: bool = False) -> None:
+        """Refuse settings, or a host, that `start` would fail on. The job need not exist."""
+
     def describe(self) -> str:
         """Return what `start` would submit. The job need not exist."""
         raise NotImplementedError
@@ -35,6 +41,20 @@ class Launcher:
     def tend(self, seconds: float) -> bool:
         """Look after the nodes for up to this long. Return whether the run goes on."""
         raise NotImplementedError
+
+    def news(self) -> str:
+        """Return, once, what the user should hear of the run's place in a scheduler."""
+        return ""
+
+    def end_if_waiting(self) -> bool:
+        """Stop a run that has no nodes to ask, since it waits in a queue. Return whether it did."""
+        return False
+
+    def check_scale(self, pservers: int, trainers: int) -> None:
+        """Refuse a size that the run cannot take."""
+
+    def rescale(self) -> None:
+        """Match the run to the recipe's node counts, unless its supervisor does."""
 
     def close(self) -> None:
         """End whatever is left of the run."""

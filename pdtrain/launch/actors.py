@@ -1,0 +1,163 @@
+"""The actors of a job on Ray."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from pdtrain.core.errors import PdtrainError
+from pdtrain.launch.launcher import node_arguments, own_command, wanted_nodes
+from pdtrain.launch.ray import bundle_of, strategy_of
+from pdtrain.launch.supervisor import TICK_SECONDS, Supervisor, is_current, take_post
+from pdtrain.master.ending import end_from_outside
+from pdtrain.recipe.keys import seconds
+from pdtrain.recipe.load import load_recipe
+from pdtrain.storage.job_dir import JobDir
+from pdtrain.telemetry.process import log, start_log
+from pdtrain.telemetry.status import Role, node_name
+
+_PR_SET_PDEATHSIG = 1
+
+
+class _Call:
+    """One life of a node, in an actor that outlasts it."""
+
+    def __init__(self, actor: Any, job: JobDir, role: Role, index: int) -> None:
+        self._actor = actor
+        self._arguments = (node_arguments(job, role, index), str(job.log(node_name(role, index))))
+        # A call to an actor that is restarting fails, and must not count as another death.
+        self._answer = actor.ready.options(max_task_retries=-1).remote()
+        self._has_begun = False
+
+    def ending(self) -> str | None:
+        if not ray.wait([self._answer], timeout=0)[0]:
+            return None
+        try:
+            code = ray.get(self._answer)
+        except ray.exceptions.RayError as error:
+            return f"lost its actor ({str(error).strip().splitlines()[-1]})"
+        if not self._has_begun:
+            self._has_begun, self._answer = True, self._actor.run.remote(*self._arguments)
+            return None
+        if code < 0:
+            return f"was killed by {signal.Signals(-code).name}"
+        return f"exited with {code}" if code else ""
+
+    def kill(self) -> None:
+        ray.kill(self._actor, no_restart=False)
+
+
+class NodeActor:
+    """Runs a node as a child process, so that it has its own signals and thread settings."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        self._variables = variables
+
+    def ready(self) -> None:
+        pass
+
+    def run(self, arguments: list[str], log_path: str) -> int:
+        address = ["--bind", "0.0.0.0", "--advertise", ray.util.get_node_ip_address()]
+        with open(log_path, "ab") as output:
+            return subprocess.call(
+                [*own_command(), *arguments, *address],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ | self._variables,
+                preexec_fn=self._tie if sys.platform == "linux" else None,
+            )
+
+    @staticmethod
+    def _tie() -> None:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+class SupervisorActor:
+    """Owns the placement group and the nodes' actors, which therefore end with it.
+
+    A restart runs only the constructor, so that is where its work begins.
+    """
+
+    def __init__(self, path: str, run: str) -> None:
+        self._job, self._run = JobDir.at(path), run
+        if not self._job.exists():
+            raise PdtrainError(f"Ray's hosts do not see {path}; use a file system that they share")
+        self._recipe = load_recipe(self._job.recipe)
+        self._first_nodes = wanted_nodes(self._recipe)
+        self._actors: dict[tuple[Role, int], Any] = {}
+        self._group: Any = None
+        start_log(self._job.log("launcher"))
+        take_post(self._job)
+        itself = ray.get_runtime_context().current_actor
+        threading.Thread(target=self._live, args=(itself,), daemon=True).start()
+
+    def ready(self) -> None:
+        pass
+
+    def _live(self, itself: Any) -> None:
+        try:
+            if self._place():
+                with contextlib.closing(Supervisor(self._job, self._run, self._start)) as keeper:
+                    while keeper.tend():
+                        pass
+        except Exception as error:
+            log.exception("the supervisor gives up")
+            if is_current(self._job, self._run):
+                end_from_outside(self._job, "failed", str(error))
+        finally:
+            if self._group is not None:
+                ray.util.remove_placement_group(self._group)
+            ray.kill(itself)
+
+    def _place(self) -> bool:
+        """Return whether the job is still wanted once its group has been placed."""
+        recipe, limit = self._recipe, self._recipe.cluster.join_timeout
+        for group, entry in ray.util.placement_group_table().items():  # a predecessor's
+            if entry["name"] == self._run and entry["state"] != "REMOVED":
+                log.info("the supervisor has restarted; giving up placement group %s", group)
+                ray.util.remove_placement_group(ray.util.get_placement_group(self._run))
+        bundles = [bundle_of(recipe, role) for role, _ in self._first_nodes]
+        self._group = ray.util.placement_group(bundles, strategy_of(recipe), name=self._run)
+        deadline = time.monotonic() + seconds(limit)
+        while is_current(self._job, self._run) and not self._job.result.exists():
+            if self._group.wait(5 * TICK_SECONDS):
+                return True
+            if time.monotonic() > deadline:
+                roles = {role: bundle_of(recipe, role) for role, _ in self._first_nodes}
+                free = ray.available_resources()
+                spare = {name: free.get(name, 0) for name in ("CPU", "GPU", "memory")}
+                raise PdtrainError(
+                    f"Ray has found no room for {len(bundles)} nodes within {limit} "
+                    f"(cluster.join_timeout). Each must fit on one host; they ask for {roles}, and "
+                    f"the cluster has {spare} free. Lower cluster.resources or the node counts"
+                )
+        return False
+
+    def _start(self, role: Role, index: int) -> _Call:
+        if (node := (role, index)) not in self._actors:
+            bundle = bundle_of(self._recipe, role)
+            options = {
+                "num_cpus": bundle["CPU"],
+                "num_gpus": bundle.get("GPU"),
+                "memory": bundle.get("memory"),
+                "max_restarts": -1,  # the supervisor keeps the budget
+            }
+            if node in self._first_nodes:  # a group cannot grow, so later nodes run beside it
+                place = self._first_nodes.index(node)
+                options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(
+                    self._group, place
+                )
+            actor = ray.remote(NodeActor).options(**options).remote(self._recipe.cluster.env)
+            if node not in self._first_nodes:  # it goes with its call, and frees its resources
+                return _Call(actor, self._job, role, index)
+            self._actors[node] = actor
+        return _Call(self._actors[node], self._job, role, index)

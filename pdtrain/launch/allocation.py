@@ -1,0 +1,97 @@
+"""The batch script of a Slurm job: `python -m pdtrain.launch.allocation JOB RUN`."""
+
+import contextlib
+import functools
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+from pdtrain.control.client import ask
+from pdtrain.control.jobs import run_tool
+from pdtrain.core.errors import PdtrainError
+from pdtrain.launch.launcher import node_arguments, own_command
+from pdtrain.launch.prepare import begin_run
+from pdtrain.launch.slurm import components, task_size
+from pdtrain.launch.supervisor import Supervisor, is_current, take_post
+from pdtrain.master.record import read_record
+from pdtrain.net.messages import Save, Stop
+from pdtrain.net.posted import read_result, read_status
+from pdtrain.recipe.keys import seconds
+from pdtrain.recipe.load import load_recipe
+from pdtrain.recipe.schema import Recipe
+from pdtrain.storage.job_dir import JobDir
+from pdtrain.telemetry.process import log, start_log
+from pdtrain.telemetry.status import Role, node_name
+
+
+class _Step:
+    """A node as a job step. What it prints goes to the batch script's log."""
+
+    def __init__(self, job: JobDir, recipe: Recipe, role: Role, index: int) -> None:
+        groups = components(recipe)
+        roles = next(group for group in groups if role in group)
+        cpus, gpus = task_size(recipe, roles)
+        options = [f"--job-name={node_name(role, index)}", "--nodes=1", "--ntasks=1", "--exact"]
+        # `--mem=0` shares the allocation's memory; by default the first step would take it all.
+        options += [f"--cpus-per-task={cpus}", "--mem=0", "--no-kill", "--mpi=none", "--export=ALL"]
+        options += [f"--gpus-per-task={gpus}"] * (gpus > 0)
+        options += [f"--het-group={groups.index(roles)}"] * (len(groups) > 1)
+        node = [*own_command(), *node_arguments(job, role, index), "--bind", "0.0.0.0"]
+        self._srun = subprocess.Popen(
+            ["srun", *options, *node], stdin=subprocess.DEVNULL, env=os.environ | recipe.cluster.env
+        )
+
+    def ending(self) -> str | None:
+        if (code := self._srun.poll()) is None:
+            return None
+        return f"exited with {code}" if code else ""
+
+    def kill(self) -> None:
+        self._srun.terminate()  # srun then kills its step; SIGKILL would leave the step behind
+
+
+def supervise(job: JobDir, run: str) -> int:
+    """Return the status that Slurm records."""
+    warned, taken_back = threading.Event(), threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: warned.set())
+    signal.signal(signal.SIGTERM, lambda *_: taken_back.set())
+    start_log(job.log("launcher"))
+    if not is_current(job, run) or job.result.exists():
+        log.info("the job has ended, or has been launched again; %s has nothing to do", run)
+        return 0
+    take_post(job)
+    recipe, record = load_recipe(job.recipe), read_record(job.ledger())
+    if (requeues := int(os.environ.get("SLURM_RESTART_COUNT", "0"))) and not record.ending:
+        head = record.catalog.head_entry
+        log.info("requeue %d: resuming at step %d", requeues, head.step if head else 0)
+        begin_run(job, recipe, record.for_new_run(record.eval_tasks))
+    with contextlib.closing(Supervisor(job, run, functools.partial(_Step, job, recipe))) as keeper:
+        while not taken_back.is_set() and keeper.tend():
+            # Until the nodes train there is nothing to save, and a requeue would only repeat that.
+            if warned.is_set() and (status := read_status(job)) and status.state == "running":
+                warned.clear()
+                threading.Thread(target=_heed_warning, args=(job, recipe), daemon=True).start()
+    if taken_back.is_set():  # no result, since a requeue may follow
+        log.info("Slurm has taken the allocation back")
+        return 128 + signal.SIGTERM
+    result = read_result(job)
+    return int(result is not None and result.state == "failed")
+
+
+def _heed_warning(job: JobDir, recipe: Recipe) -> None:
+    log.info("Slurm warns that the allocation is ending; saving a checkpoint")
+    try:
+        if not recipe.cluster.slurm.requeue:
+            ask(job, Stop())
+            return
+        number = ask(job, Save(), timeout=seconds(recipe.cluster.stall_timeout)).checkpoint
+        log.info("saved checkpoint %06d; requeueing", number)
+        run_tool(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+    except PdtrainError as error:
+        log.error("%s", error)
+
+
+if __name__ == "__main__":
+    sys.exit(supervise(JobDir.at(sys.argv[1]), sys.argv[2]))
