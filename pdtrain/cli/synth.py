@@ -10,7 +10,7 @@ from pdtrain.cli.output import show
 
 def synth(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the files.")],
-    rows: Annotated[int, typer.Option(min=1, max=10**10, help="Training rows.")] = 200_000,
+    rows: Annotated[int, typer.Option(min=1, max=10**9, help="Training rows.")] = 200_000,
     seed: Annotated[int, typer.Option(min=0, help="Picks the rows, not the signal.")] = 0,
 ) -> None:
     """Write Criteo-shaped click data with a planted signal."""
