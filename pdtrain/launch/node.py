@@ -78,7 +78,7 @@ def run_node(
                 job,
                 recipe,
                 identity,
-                _fingerprint(spec, recipe),
+                fingerprint(spec, recipe),
                 endpoint,
                 stack.enter_context(contextlib.closing(Transport(job))),
                 registry,
@@ -133,7 +133,7 @@ def _master_beside(
         thread.join()
 
 
-def _fingerprint(spec: JobSpec, recipe: Recipe) -> str:
+def fingerprint(spec: JobSpec, recipe: Recipe) -> str:
     settings = msgspec.json.encode(without_changeable(recipe))
     return f"{spec.id}/{hashlib.sha256(settings).hexdigest()[:16]}"
 

@@ -24,16 +24,15 @@ class Endpoint:
 
 
 def endpoint_from(bind: str | None, advertise: str | None) -> Endpoint:
-    """Check a node's flags. To advertise an address is to listen on TCP."""
-    if bind is not None:
-        split(bind, "--bind")
+    """Check a node's flags. To advertise an address is to listen on TCP, by default on its port."""
+    own_host, own_port = (None, 0) if bind is None else split(bind, "--bind")
     if advertise is None:
         return Endpoint(bind)
     host, port = split(advertise, "--advertise")
     if is_wildcard(host):
         raise InputError(f"--advertise {advertise}: give an address that other hosts can reach")
     every = "[::]" if host.startswith("[") else EVERY_INTERFACE
-    return Endpoint(bind or f"{every}:{port}", advertise)
+    return Endpoint(f"{own_host or every}:{own_port or port}", advertise)
 
 
 def split(address: str, source: str) -> tuple[str, int]:

@@ -33,6 +33,7 @@ from pdtrain.telemetry.status import Identity, Result, Role
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.2
+_POLLS_PER_SECOND = 500  # of all nodes together, while they look for a master
 _RESULT_SECONDS = 86400
 
 
@@ -47,6 +48,8 @@ class EtcdRegistry:
         self._job, self._recipe, self._recipe_stamp = job, recipe, 0
         self._lease_seconds = math.ceil(seconds(cluster.failure_timeout))
         self._etcd = Etcd(cluster.registry, timeout=max(1.0, self._lease_seconds / 5))
+        nodes = cluster.pservers + cluster.trainers
+        self._poll_seconds = max(_POLL_SECONDS, nodes / _POLLS_PER_SECOND)
         job_id = msgspec.json.decode(job.spec.read_bytes(), type=_JobId).id
         self._root = f"{self._etcd.prefix}/{job_id}"
         self._lock = threading.Lock()  # for etcd, the lease and what it holds
@@ -58,7 +61,7 @@ class EtcdRegistry:
         self._news: dict[str, Entry] = {}  # job/, as last read
         self._wants_news = self._is_away = False
         self._closing = threading.Event()
-        self._insist(self._read_news, seconds(cluster.failure_timeout), "cluster.registry")
+        self._insist(self._read_news, "failure_timeout")
         self._earlier_result = self._news.get("result")
         self._thread = threading.Thread(target=self._keep, name="etcd", daemon=True)
         self._thread.start()
@@ -75,9 +78,9 @@ class EtcdRegistry:
                 )
             return self._take("lead", "master", 0)
 
-        if not self._insist(attempt, math.inf, ""):
+        if not self._insist(attempt):
             log.info("another master is at work; standing by")
-            while not self._insist(attempt, math.inf, ""):
+            while not self._insist(attempt):
                 time.sleep(_POLL_SECONDS)
 
     def announce(self, identity: Identity, address: str) -> None:
@@ -106,9 +109,7 @@ class EtcdRegistry:
         limit, is_waiting = self._recipe.cluster.join_timeout, False
         give_up_at = time.monotonic() + seconds(limit)
         while True:
-            index = self._insist(
-                lambda: self._take_index(role, wanted), seconds(limit), "cluster.join_timeout"
-            )
+            index = self._insist(lambda: self._take_index(role, wanted))
             if index is not None:
                 return index
             if result := self.find_result():
@@ -131,8 +132,9 @@ class EtcdRegistry:
                 self._etcd.put(f"{self._root}/job/result", msgspec.json.encode(result), lease)
             self._etcd.revoke(self._lease)
 
-    def _insist(self, attempt: Callable[[], T], patience: float, key: str) -> T:
-        give_up_at = time.monotonic() + patience
+    def _insist(self, attempt: Callable[[], T], limit_key: str = "join_timeout") -> T:
+        limit = getattr(self._recipe.cluster, limit_key)
+        give_up_at = time.monotonic() + seconds(limit)
         while True:
             try:
                 with self._lock:
@@ -140,7 +142,7 @@ class EtcdRegistry:
                     return attempt()
             except EtcdError as error:
                 if time.monotonic() > give_up_at:
-                    raise PdtrainError(f"{error} for {patience:g} s ({key})") from None
+                    raise PdtrainError(f"{error} for {limit} (cluster.{limit_key})") from None
                 if self._lease and (result := read_result(self._job)):
                     raise JobEnded(result) from None
             time.sleep(_POLL_SECONDS)
@@ -175,7 +177,7 @@ class EtcdRegistry:
     def _keep(self) -> None:
         """Others' threads only read what this one has fetched, so they never wait for etcd."""
         renew_at = 0.0
-        while not self._closing.wait(_POLL_SECONDS):
+        while not self._closing.wait(min(self._poll_seconds, self._lease_seconds / 4)):
             try:
                 with self._lock:
                     if time.monotonic() >= renew_at:

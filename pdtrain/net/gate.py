@@ -29,6 +29,7 @@ _GROWTH_BYTES = 16 << 20  # between two inspections
 _GREETING_BYTES = 64  # all that a server sends to someone who does not know its key
 _HANDSHAKE_BYTES = 4 << 10
 _SMALL_BYTES = 256 << 10
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _TCP_INFO = struct.Struct("120xQQ")  # Linux's tcp_info, up to bytes_acked and bytes_received
 
 
@@ -109,8 +110,8 @@ class Gate:
             is_stranger = each.sent <= _GREETING_BYTES and each.received > _HANDSHAKE_BYTES
             if is_stranger or each.peer in hoarders:
                 self._warn("cut a connection", each.peer[0], "it sends without end")
-                # Linux goes on delivering after a shutdown only until more data comes.
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # ZeroMQ then closes it, and drops its frames
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
                     connection.shutdown(socket.SHUT_RDWR)
 
     def _connections(self, memory: int) -> Iterator[tuple[_Connection, socket.socket]]:

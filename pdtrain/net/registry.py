@@ -27,7 +27,7 @@ class Announcement(msgspec.Struct, frozen=True):
     identity: Identity
     address: str
     key: str | None = None  # the id of the key that its TCP port asks for
-    inode: int = 0  # of its job.json, which a copy of the job directory does not share
+    home: tuple[int, int] = (0, 0)  # its job.json's inode and change time, which no copy has
 
     @property
     def is_out_of_reach(self) -> bool:
@@ -132,7 +132,7 @@ def post_announcement(
 ) -> Announcement:
     """Commands find the master in the job directory, whatever the registry."""
     key = key_id(key_for(job, recipe)) if is_tcp(address) else None
-    announcement = Announcement(identity, address, key, job.spec.stat().st_ino)
+    announcement = Announcement(identity, address, key, _home(job))
     job.run.mkdir(exist_ok=True)
     files.write(job.run / "master.json", msgspec.json.encode(announcement), durable=False)
     return announcement
@@ -141,9 +141,15 @@ def post_announcement(
 def is_copy(job: JobDir, master: Announcement) -> bool:
     """Whether this is another directory than the master's.
 
-    Either sign can mislead: some file systems number inodes by host, and some show new files late.
+    Either sign alone can mislead: some file systems number inodes by host, and a chmod changes the
+    time.
     """
-    return job.spec.stat().st_ino != master.inode and read_announcement(job) != master
+    return all(own != masters for own, masters in zip(_home(job), master.home, strict=True))
+
+
+def _home(job: JobDir) -> tuple[int, int]:
+    status = job.spec.stat()
+    return status.st_ino, status.st_ctime_ns
 
 
 def read_announcement(job: JobDir) -> Announcement | None:

@@ -23,7 +23,7 @@ class Cluster(Placement, frozen=True, kw_only=True):
         about("free", "Where nodes run. `manual` prepares the job and prints the node commands."),
     ] = "local"
     registry: Annotated[
-        Annotated[str, within(pattern=ETCD_URL, max_length=4096)] | None,
+        Annotated[str, within(pattern=ETCD_URL)] | None,
         about(
             "free",
             "Where nodes find the master and claim their index: "

@@ -1,0 +1,19 @@
+import contextlib
+
+import pytest
+
+from tests.cluster import Site
+from tests.hosts.jobs import SETTINGS
+from tests.hosts.network import Network
+
+
+@pytest.fixture
+def network(site):
+    with contextlib.closing(Network(site)) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def digest_on_one_host(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("one-host")) as site:
+        return site.train(**SETTINGS).digest
