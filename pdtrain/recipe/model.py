@@ -63,7 +63,7 @@ class Model(Section, frozen=True, kw_only=True):
     cross_structure: Annotated[
         Literal["parallel", "stacked"],
         about("fixed", "`dcn_v2`: the hidden layers lie beside the cross layers, or after them."),
-    ] = "parallel"
+    ] = "stacked"
     bottom: Annotated[
         list[Width],
         about("fixed", "`dlrm`: the hidden layers that turn the dense inputs into one vector."),

@@ -118,7 +118,7 @@ def variants():
     cases["fm-one-slot"] = (make_recipe("fm", slots=["a"]), True)
     cases["dnn-no-hidden"] = (make_recipe("dnn", hidden=[]), False)
     cases["dcn_v2-low-rank"] = (
-        make_recipe("dcn_v2", cross_rank=2, cross_structure="stacked"),
+        make_recipe("dcn_v2", cross_rank=2, cross_structure="parallel"),
         True,
     )
     return [pytest.param(*case, id=name) for name, case in cases.items()]
