@@ -103,7 +103,7 @@ def _bound(efforts: list[Effort]) -> Iterator[Finding]:
         return
     read, compute, exchange = (each / sum(seconds) for each in seconds)
     pservers = [each for each in efforts if each.node.role == "pserver"]
-    busy = max((each.busy for each in pservers), default=0.0) * len(trainers) / sum(seconds)
+    busy = max((each.work for each in pservers), default=0.0) * len(trainers) / sum(seconds)
     if read >= max(compute, exchange):
         text = (
             f"the job is bound by input: trainers spend {read:.0%} of a step reading. Put the data "

@@ -4,6 +4,7 @@
 in there is checked against the file's age and, on this host, against the processes.
 """
 
+import math
 import statistics
 import time
 
@@ -53,11 +54,13 @@ def survey(job: JobDir) -> Report:
     if status:
         report = _with_status(report, status, age, is_current)
     if result:
+        total = report.total_examples or math.inf
         report = replace(
             report,
             error=result.error,
             step=result.steps,
             examples=result.examples,
+            progress=1.0 if result.state == "finished" else min(1.0, result.examples / total),
             examples_per_s=result.examples_per_s,
             train_seconds=result.train_seconds,
             eval=result.eval,
