@@ -43,6 +43,9 @@ class Work(Protocol):
 
     def lap(self, phase: str) -> None: ...
 
+    def under_way(self, lane: int, step: int) -> None:
+        """The lane's first push under this lease has been applied."""
+
     def release(self, lane: int) -> None:
         """Drop what was kept for a lane."""
 
@@ -68,6 +71,7 @@ class Lane:
         self._nothing: ByPserver = [()] * setting.pservers
         self._cursor: Cursor | None = None  # where reading goes on
         self._ahead: tuple[Span, Reading] | None = None
+        self._has_pushed = False
 
     def run(self) -> Waiting[None]:
         progress, ended = yield from self._claim()
@@ -99,6 +103,9 @@ class Lane:
             answers = yield from self._step(
                 progress.pushes, after, reading.rows, outcome.arrays, next_reading
             )
+            if not self._has_pushed:
+                self._has_pushed = True
+                work.under_way(self.order.lane, after.batches)
             if answers[0][0].ended:
                 return after
             progress, span, reading = after, next_span, next_reading

@@ -23,6 +23,7 @@ from pdtrain.net.frames import Array
 from pdtrain.net.wire import Codec, codec_for
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.metrics import Tally
+from pdtrain.telemetry.process import log
 from pdtrain.telemetry.timers import Timers
 from pdtrain.trainer.conversation import Waiting
 from pdtrain.trainer.lane import ByPserver, Outcome, Reading
@@ -90,6 +91,9 @@ class GradientWork:
             tally.add(predictions, batch.labels, batch.weights, batch.groups, len(batch.bad))
         self.lap("wait/evaluate")
         return tally.to_bytes()
+
+    def under_way(self, lane: int, step: int) -> None:
+        log.info("lane %d has completed step %d", lane, step)
 
     def release(self, lane: int) -> None:
         self._tasks.pop(lane, None)

@@ -89,6 +89,9 @@ class Work:
     def lap(self, phase):
         pass
 
+    def under_way(self, lane, step):
+        pass
+
     def release(self, lane):
         pass
 
