@@ -21,7 +21,13 @@ import msgspec
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.net.etcd import Entry, Etcd, EtcdError
 from pdtrain.net.posted import read_result
-from pdtrain.net.registry import Announcement, JobEnded, is_copy, post_announcement
+from pdtrain.net.registry import (
+    Announcement,
+    JobEnded,
+    is_copy,
+    post_announcement,
+    withdraw_announcement,
+)
 from pdtrain.recipe.cluster import MAX_NODES
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.load import load_recipe
@@ -126,6 +132,7 @@ class EtcdRegistry:
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
+        withdraw_announcement(self._job, self._announcement)
         with contextlib.suppress(PdtrainError):
             if self._announcement and (result := read_result(self._job)):
                 lease = self._etcd.grant(_RESULT_SECONDS)
@@ -198,6 +205,8 @@ class EtcdRegistry:
     def _renew(self) -> None:
         """Keep the lease. If it has run out, get another, and take back what is still free."""
         if not self._lease or not self._etcd.keep_alive(self._lease):
+            if self._claim:
+                log.warning("this node's lease in etcd has run out; taking a new one")
             self._lease = self._etcd.grant(self._lease_seconds)
             self._is_claimed, self._published = False, {}
         if self._claim and not self._is_claimed:

@@ -6,12 +6,14 @@ memory and, whenever that has grown, cuts the connections that have sent much an
 """
 
 import contextlib
+import ctypes
 import hmac
 import os
 import socket
 import struct
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -26,6 +28,8 @@ from pdtrain.telemetry.process import log
 _ZAP_ADDRESS = "inproc://zeromq.zap.01"
 _LOOK_MS = 25
 _GROWTH_BYTES = 16 << 20  # between two inspections
+_SHARE_OF_A_CORE = 0.05  # that inspections may take, however many connections there are
+_TRIM_SECONDS = (0.2, 1.0, 5.0)  # after a cut; ZeroMQ frees the frames in its own time
 _GREETING_BYTES = 64  # all that a server sends to someone who does not know its key
 _HANDSHAKE_BYTES = 4 << 10
 _SMALL_BYTES = 256 << 10
@@ -50,6 +54,7 @@ class Gate:
         self.delivering: set[int] = set()  # the descriptors that a whole message has come from
         self._admitted = z85.decode(key.public) if key else b""
         self._marks: dict[int, _Connection] = {}  # each connection as of its last delivery
+        self._trims: list[float] = []
         self._warned: set[str] = set()
         self._process = psutil.Process()
         self._closing = False
@@ -63,15 +68,19 @@ class Gate:
         self._thread.join()
 
     def _run(self) -> None:
-        lowest = self._memory()
+        lowest, rest_until = self._memory(), 0.0
         while not self._closing:
             if self._requests.poll(_LOOK_MS):
                 self._authenticate()
-            lowest = min(lowest, memory := self._memory())
-            if memory > lowest + _GROWTH_BYTES and sys.platform == "linux":
-                lowest = memory
+            lowest, now = min(lowest, memory := self._memory()), time.monotonic()
+            if memory > lowest + _GROWTH_BYTES and now > rest_until and sys.platform == "linux":
+                lowest, began = memory, time.thread_time()
                 with contextlib.suppress(OSError):  # out of descriptors
                     self._inspect(memory)
+                rest_until = now + (time.thread_time() - began) / _SHARE_OF_A_CORE
+            if self._trims and now > self._trims[0]:
+                del self._trims[0]
+                _return_freed_memory()
 
     def _memory(self) -> int:
         try:
@@ -110,6 +119,7 @@ class Gate:
             is_stranger = each.sent <= _GREETING_BYTES and each.received > _HANDSHAKE_BYTES
             if is_stranger or each.peer in hoarders:
                 self._warn("cut a connection", each.peer[0], "it sends without end")
+                self._trims = [time.monotonic() + delay for delay in _TRIM_SECONDS]
                 with contextlib.suppress(OSError):  # ZeroMQ then closes it, and drops its frames
                     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
                     connection.shutdown(socket.SHUT_RDWR)
@@ -146,3 +156,9 @@ class Gate:
         if what not in self._warned:
             self._warned.add(what)
             log.warning("%s from %s, and will not log any more like it: %s", what, host, why)
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep it for this process. Other C libraries have no such call."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -4,6 +4,7 @@ A registry only saves time. What keeps two masters, or two pservers with one ind
 harm is the record's compare-and-swap and the generations.
 """
 
+import contextlib
 import itertools
 import os
 import time
@@ -73,6 +74,7 @@ class DirectoryRegistry:
         self._job, self._recipe = job, recipe
         self._failure_timeout = seconds(recipe.cluster.failure_timeout)
         self._lock: locks.Lock | None = None
+        self._announcement: Announcement | None = None  # its own
 
     def await_lead(self) -> None:
         if self._is_first() and not self.has_master():
@@ -91,7 +93,7 @@ class DirectoryRegistry:
         raise JobEnded(result)
 
     def announce(self, identity: Identity, address: str) -> None:
-        post_announcement(self._job, self._recipe, identity, address)
+        self._announcement = post_announcement(self._job, self._recipe, identity, address)
 
     def find_master(self) -> Announcement | None:
         return read_announcement(self._job)
@@ -110,6 +112,7 @@ class DirectoryRegistry:
         return index
 
     def close(self) -> None:
+        withdraw_announcement(self._job, self._announcement)
         if self._lock:
             self._lock.release()
 
@@ -136,6 +139,13 @@ def post_announcement(
     job.run.mkdir(exist_ok=True)
     files.write(job.run / "master.json", msgspec.json.encode(announcement), durable=False)
     return announcement
+
+
+def withdraw_announcement(job: JobDir, own: Announcement | None) -> None:
+    """After the job's end. Other hosts could only tell by its silence that the master has left."""
+    if own and job.result.exists() and read_announcement(job) == own:
+        with contextlib.suppress(OSError):
+            (job.run / "master.json").unlink()
 
 
 def is_copy(job: JobDir, master: Announcement) -> bool:

@@ -2,11 +2,24 @@
 
 import pytest
 
+from tests.cluster import until
 from tests.hosts.jobs import copy_of, finish, notices, prepare
 from tests.hosts.needs import require_programs
 
 # The first member does not exist.
 REGISTRY = "etcd://10.77.0.1:2378,10.77.0.1:2379/teams/ads"
+
+
+LIST_KEYS = f"""
+from pdtrain.net.etcd import Etcd
+print(*Etcd("{REGISTRY}", 10).read_folder("/teams/ads"))
+"""
+
+
+def keys_seen_by(host):
+    keys = host.python(LIST_KEYS).finish()
+    assert "/pserver/0" in keys
+    return keys
 
 
 @pytest.fixture
@@ -84,17 +97,25 @@ def test_a_job_outlasts_etcds_absence_and_a_woken_master_commits_nothing(
     assert job.digest == digest_on_one_host
 
 
-def test_a_spare_pserver_claims_the_index_of_one_whose_lease_runs_out(site, network, start_etcd):
+def test_a_spare_pserver_claims_a_lapsed_index_and_a_master_renews_its_lapsed_lease(
+    site, network, start_etcd
+):
     start_etcd()
     job = prepare(site, cluster__registry=REGISTRY, cluster__pservers=1)
     a, b = network.hosts("ab")
-    first = a.node("pserver", job)
-    first.says("pserver-0 starts")
+    master, first = a.node("master", job), a.node("pserver", job)
+    job.when(lambda _: job.node("pserver-0"))
     spare = b.node("pserver", job)
     spare.says("every pserver's index is taken")
     assert "starts" not in spare.output
-    first.kill()
+
+    a.unplug()
     spare.says("pserver-0 starts")
+    until(lambda: "/job/master" not in keys_seen_by(b), "the master's lease to run out")
+    a.plug_in()
+    job.when(lambda _: job.node("pserver-0").identity.host == "b")
+    assert "lease in etcd has run out" in master.output
+    assert first.is_running
 
 
 def test_an_etcd_that_is_unreachable_at_the_start_is_an_error_with_its_address(site, network):
