@@ -114,7 +114,8 @@ def test_a_spare_pserver_claims_a_lapsed_index_and_a_master_renews_its_lapsed_le
     until(lambda: "/job/master" not in keys_seen_by(b), "the master's lease to run out")
     a.plug_in()
     job.when(lambda _: job.node("pserver-0").identity.host == "b")
-    assert "lease in etcd has run out" in master.output
+    master.says("lease in etcd has run out")
+    until(lambda: "/job/master" in keys_seen_by(b), "the master to announce itself again")
     assert first.is_running
 
 
