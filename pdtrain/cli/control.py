@@ -57,22 +57,19 @@ def scale(
     """Add or remove trainers and pservers while the job runs. The model does not change."""
     from pdtrain.control.client import ask
     from pdtrain.control.jobs import job_to_change, read_submission
-    from pdtrain.launch.launcher import launcher_for
     from pdtrain.net.messages import Scale
     from pdtrain.recipe.load import load_recipe
 
     if trainers is None and pservers is None:
         raise InputError("say what to scale: --trainers N, --pservers N, or both")
     found = job_to_change(job)
+    if read_submission(found):
+        from pdtrain.launch.scheduled import scale_run
+
+        scale_run(found, Scale(trainers, pservers))
+    else:
+        ask(found, Scale(trainers, pservers))
     recipe = load_recipe(found.recipe)
-    if is_submitted := read_submission(found) is not None:
-        launcher_for(found, recipe).check_scale(
-            pservers or recipe.cluster.pservers, trainers or recipe.cluster.trainers
-        )
-    ask(found, Scale(trainers, pservers))
-    recipe = load_recipe(found.recipe)
-    if is_submitted:
-        launcher_for(found, recipe).rescale()
     show(f"{found}: {recipe.cluster.pservers} pservers, {recipe.cluster.trainers} trainers")
     if recipe.lanes_notice:
         say(recipe.lanes_notice, "yellow")

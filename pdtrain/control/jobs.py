@@ -19,7 +19,7 @@ from pdtrain.storage.job_dir import JOBS, JobDir, describe_nearby, jobs_in
 
 # A node outlives its job's result, or its killed launcher, by a moment.
 _EXIT_SECONDS = 4.0
-_ANSWER_SECONDS = 60.0  # for a scheduler's command
+_ANSWER_SECONDS = 120.0  # for a scheduler's command
 ASK_EVERY_SECONDS = 5.0  # a scheduler is shared, so it is not asked more often
 RUN_LABEL = "pdtrain/run"
 SUPERVISOR_LOCK = "supervisor.lock"
@@ -118,6 +118,7 @@ def take_charge(job: JobDir) -> locks.Lock:
         if lock and (job.result.exists() or (is_idle and not (held := _why_held(job)))):
             with contextlib.suppress(SchedulerError):
                 withdraw(job)
+            forget_submission(job)
             refusal.pop_all()
             return lock
     raise InputError(
@@ -164,17 +165,20 @@ def withdraw(job: JobDir) -> None:
     if (submission := read_submission(job)) is None:
         return
     if submission.launcher == "slurm":
-        run_tool(["scancel", f"--name={submission.name}"])
+        # A script that is on its way out is left to record its own status.
+        is_leaving = job.result.exists() and not locks.is_locked(job.run / SUPERVISOR_LOCK)
+        run_tool(["scancel", f"--name={submission.name}", *["--state=PENDING"] * is_leaving])
     elif submission.launcher == "kubernetes":
         selector = f"--selector={RUN_LABEL}={submission.name}"
         run_tool([*submission.kubectl, "delete", "jobs,services,secrets", selector, "--wait=false"])
     forget_submission(job)
 
 
-def run_tool(command: Sequence[str], stdin: str = "") -> str:
+def run_tool(command: Sequence[str], stdin: str = "", *, name: str = "") -> str:
     """Run a scheduler's command, and return what it prints."""
     import subprocess
 
+    name = name or command[0]
     try:
         done = subprocess.run(
             command,
@@ -186,12 +190,12 @@ def run_tool(command: Sequence[str], stdin: str = "") -> str:
             start_new_session=True,  # Ctrl-C must not cut a submission short
         )
     except OSError as error:
-        raise SchedulerError(f"cannot run {command[0]}: {error.strerror}") from None
+        raise SchedulerError(f"cannot run {name}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
-        raise SchedulerError(f"{command[0]} gave no answer in {_ANSWER_SECONDS:g} s") from None
+        raise SchedulerError(f"{name} gave no answer in {_ANSWER_SECONDS:g} s") from None
     if done.returncode:
         said = "\n".join((done.stderr or done.stdout).strip().splitlines()[-8:])
-        raise SchedulerError(f"{command[0]} exited with {done.returncode}: {said}")
+        raise SchedulerError(f"{name} exited with {done.returncode}: {said}")
     return done.stdout
 
 

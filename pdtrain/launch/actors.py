@@ -16,8 +16,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from pdtrain.core.errors import PdtrainError
 from pdtrain.launch.launcher import node_arguments, own_command, wanted_nodes
 from pdtrain.launch.ray import bundle_of, strategy_of
+from pdtrain.launch.scheduled import end_run
 from pdtrain.launch.supervisor import TICK_SECONDS, Supervisor, is_current, take_post
-from pdtrain.master.ending import end_from_outside
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.load import load_recipe
 from pdtrain.storage.job_dir import JobDir
@@ -112,7 +112,7 @@ class SupervisorActor:
         except Exception as error:
             log.exception("the supervisor gives up")
             if is_current(self._job, self._run):
-                end_from_outside(self._job, "failed", str(error))
+                end_run(self._job, "failed", str(error))
         finally:
             if self._group is not None:
                 ray.util.remove_placement_group(self._group)

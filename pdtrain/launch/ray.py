@@ -1,15 +1,14 @@
 """`cluster.launcher = "ray"`: a detached actor supervises the nodes, which are actors too."""
 
-import contextlib
 import importlib.util
 import json
 import logging
 import os
-import signal
 import socket
+import sys
 from typing import Any
 
-from pdtrain.control.jobs import SchedulerError, Submission
+from pdtrain.control.jobs import SchedulerError, Submission, run_tool
 from pdtrain.core.errors import import_extra
 from pdtrain.launch.launcher import node_arguments, wanted_nodes
 from pdtrain.launch.scheduled import ScheduledLauncher, resources_of
@@ -17,9 +16,7 @@ from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.status import Role
 
-_PURPOSE = 'cluster.launcher = "ray"'
 _CONNECT_SECONDS = 10.0
-_SUPERVISOR_SECONDS = 120.0
 _RESTART_SECONDS = 30.0  # for Ray to notice that the supervisor's host is gone, and to restart it
 
 
@@ -28,7 +25,7 @@ class RayLauncher(ScheduledLauncher):
 
     def check(self, *, dry_run: bool = False) -> None:
         if not dry_run and importlib.util.find_spec("ray") is None:
-            import_extra("ray", "ray", _PURPOSE)
+            import_extra("ray", "ray", 'cluster.launcher = "ray"')
 
     def describe(self) -> str:
         actors = [
@@ -40,28 +37,10 @@ class RayLauncher(ScheduledLauncher):
         return json.dumps(plan, indent=2)
 
     def submit(self, submission: Submission) -> None:
-        ray = import_extra("ray", "ray", _PURPOSE)
-        from pdtrain.launch.actors import SupervisorActor
-
         self._probe()
-        on_sigterm, actor = signal.getsignal(signal.SIGTERM), None
-        try:
-            ray.init(
-                self._address, namespace="pdtrain", log_to_driver=False, logging_level=logging.ERROR
-            )
-            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would exit at once
-            options = {"name": submission.name, "lifetime": "detached", "max_restarts": -1}
-            kind = ray.remote(num_cpus=0)(SupervisorActor)
-            actor = kind.options(**options).remote(str(self.job.path), submission.name)
-            ray.get(actor.ready.remote(), timeout=_SUPERVISOR_SECONDS)
-        except Exception as error:
-            if actor is not None:
-                with contextlib.suppress(Exception):
-                    ray.kill(actor)
-            why = str(error).strip().splitlines()[-1:] or [type(error).__name__]
-            raise SchedulerError(f"Ray at {self._address} cannot start the job: {why[0]}") from None
-        finally:
-            ray.shutdown()
+        # In a process of its own, since `ray.init` has no deadline and takes over signals.
+        driver = [sys.executable, "-m", __name__, self._address, str(self.job.path)]
+        run_tool([*driver, submission.name], name=f"the driver for Ray at {self._address}")
 
     def patience(self) -> float:
         return _RESTART_SECONDS + seconds(self.recipe.cluster.failure_timeout)
@@ -92,3 +71,20 @@ def bundle_of(recipe: Recipe, role: Role) -> dict[str, Any]:
 
 def strategy_of(recipe: Recipe) -> str:
     return "SPREAD" if recipe.cluster.ray.spread else "PACK"
+
+
+def _start_supervisor(address: str, path: str, run: str) -> None:
+    import ray
+
+    from pdtrain.launch.actors import SupervisorActor
+
+    ray.init(address, namespace="pdtrain", log_to_driver=False, logging_level=logging.ERROR)
+    kind = ray.remote(num_cpus=0, max_restarts=-1)(SupervisorActor)
+    ray.get(kind.options(name=run, lifetime="detached").remote(path, run).ready.remote())
+
+
+if __name__ == "__main__":
+    try:
+        _start_supervisor(*sys.argv[1:])
+    except Exception as error:
+        sys.exit(str(error).strip().rpartition("\n")[2] or repr(error))

@@ -11,19 +11,21 @@ from typing import ClassVar, Literal
 from msgspec.structs import replace
 
 from pdtrain.control import jobs
-from pdtrain.control.client import stop_job
+from pdtrain.control.client import ask, stop_job
 from pdtrain.control.jobs import SchedulerError, Submission
 from pdtrain.core.errors import InputError, PdtrainError, recipe_error
-from pdtrain.launch.launcher import Launcher, launcher_for
+from pdtrain.launch.launcher import Launcher, launcher_for, wanted_nodes
 from pdtrain.master.ending import end_from_outside
+from pdtrain.net.messages import Scale
 from pdtrain.recipe import keys
 from pdtrain.recipe.load import load_recipe
 from pdtrain.recipe.placement import NodeResources
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage import locks
 from pdtrain.storage.job_dir import JobDir
+from pdtrain.storage.ledger import Superseded
 from pdtrain.telemetry.process import log_tail
-from pdtrain.telemetry.status import Role
+from pdtrain.telemetry.status import EndState, Role
 
 ROLES: tuple[Role, ...] = ("master", "pserver", "trainer")
 _EXIT_SECONDS = 6.0  # for a run to leave by itself once the job has ended
@@ -92,7 +94,7 @@ class ScheduledLauncher(Launcher):
         if now >= self._ask_at:
             self._ask_at = now + jobs.ASK_EVERY_SECONDS
             if fault := self._fault(now):
-                end_from_outside(self.job, "failed", fault)
+                end_run(self.job, "failed", fault)
         return True
 
     def news(self) -> str:
@@ -108,7 +110,7 @@ class ScheduledLauncher(Launcher):
 
     def end_if_waiting(self) -> bool:
         if is_waiting := not self.job.result.exists() and self._is_waiting():
-            end_from_outside(self.job, "stopped", "it was stopped while it waited for its nodes")
+            end_run(self.job, "stopped", "it was stopped while it waited for its nodes")
         return is_waiting
 
     def close(self) -> None:
@@ -164,14 +166,28 @@ def resources_of(recipe: Recipe, role: Role) -> NodeResources:
 
 
 def count_of(recipe: Recipe, role: Role) -> int:
-    return {"master": 1, "pserver": recipe.cluster.pservers, "trainer": recipe.cluster.trainers}[
-        role
-    ]
+    return sum(each == role for each, _ in wanted_nodes(recipe))
+
+
+def end_run(job: JobDir, state: EndState, error: str) -> None:
+    """Give the job its result, even while a master on some other host still writes its record."""
+    while not job.result.exists():
+        with contextlib.suppress(Superseded):
+            end_from_outside(job, state, error)
+
+
+def _launcher_of_run(job: JobDir) -> Launcher:
+    """The submission decides, since a restore can change the recipe of a running job."""
+    recipe, submission = load_recipe(job.recipe), jobs.read_submission(job)
+    if submission is None:  # it was withdrawn a moment ago
+        return ScheduledLauncher(job, recipe)
+    cluster = replace(recipe.cluster, launcher=submission.launcher)
+    return launcher_for(job, replace(recipe, cluster=cluster))
 
 
 def await_run(job: JobDir, on_tick: Callable[[], None], say: Callable[[str], None]) -> None:
     """Follow a submitted job to its end. An interruption leaves it running."""
-    launcher = launcher_for(job, load_recipe(job.recipe))
+    launcher = _launcher_of_run(job)
     while launcher.tend(0.2):
         if news := launcher.news():
             say(news)
@@ -182,14 +198,25 @@ def await_run(job: JobDir, on_tick: Callable[[], None], say: Callable[[str], Non
 
 def stop_run(job: JobDir, *, checkpoint: bool) -> bool:
     """Stop a submitted job, whether it waits or runs. Return False if it was not running."""
-    launcher = launcher_for(job, load_recipe(job.recipe))
+    launcher = _launcher_of_run(job)
     if (was_running := jobs.is_running(job)) and not launcher.end_if_waiting():
         try:
             was_running = stop_job(job, checkpoint=checkpoint)
         except PdtrainError as error:
-            end_from_outside(job, "stopped", f"it was stopped without a last checkpoint: {error}")
+            end_run(job, "stopped", f"it was stopped without a last checkpoint: {error}")
     jobs.withdraw(job)
     return was_running
+
+
+def scale_run(job: JobDir, scale: Scale) -> None:
+    launcher = _launcher_of_run(job)
+    cluster = launcher.recipe.cluster
+    launcher.check_scale(scale.pservers or cluster.pservers, scale.trainers or cluster.trainers)
+    try:
+        ask(job, scale)
+    finally:  # the trainers may have changed though the pservers could not
+        if not job.result.exists():
+            _launcher_of_run(job).rescale()
 
 
 def _has_locks(job: JobDir, *ignored: str) -> bool:

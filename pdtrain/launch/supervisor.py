@@ -9,7 +9,7 @@ from pdtrain.control.jobs import SUPERVISOR_LOCK, read_submission
 from pdtrain.core.clock import AwakeClock
 from pdtrain.launch.launcher import wanted_nodes
 from pdtrain.launch.restarts import RestartBudget
-from pdtrain.master.ending import end_from_outside
+from pdtrain.launch.scheduled import end_run
 from pdtrain.master.record import read_record
 from pdtrain.net.posted import read_status
 from pdtrain.net.registry import last_sign_of_life
@@ -91,7 +91,7 @@ class Supervisor:
         elif now >= self._fail_at:
             log.error("%s", self._fault)
             self.close()
-            end_from_outside(self._job, "failed", self._fault)
+            end_run(self._job, "failed", self._fault)
             return False
         return True
 

@@ -4,6 +4,7 @@ A location is a local path, or a URL such as `s3://bucket/key`, which goes throu
 """
 
 import contextlib
+import glob
 import os
 import secrets
 import shutil
@@ -136,7 +137,11 @@ def remove(location: Location) -> None:
     with contextlib.suppress(FileNotFoundError):
         if is_url(location):
             with remote(location) as (system, path):
-                system.rm(path, recursive=True)
+                if glob.has_magic(path):  # `rm` would take it for a pattern
+                    for name in system.find(path):
+                        system.rm_file(name)
+                else:
+                    system.rm(path, recursive=True)
         elif os.path.isdir(location):
             shutil.rmtree(location)
         else:
