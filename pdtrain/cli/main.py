@@ -31,7 +31,12 @@ _PANELS: dict[str, dict[str, Any]] = {
     "Watch": {"stat": stat.stat, "logs": stat.logs},
     "Prepare": {"init": init.init, "check": check.check, "synth": synth.synth},
     "Use a model": {"predict": serve.predict, "eval": serve.evaluate, "export": serve.export},
-    "Run one node": {"master": nodes.master, "pserver": nodes.pserver, "trainer": nodes.trainer},
+    "Run one node": {
+        "master": nodes.master,
+        "pserver": nodes.pserver,
+        "trainer": nodes.trainer,
+        "node": nodes.node,
+    },
 }
 for panel, commands in _PANELS.items():
     for name, command in commands.items():

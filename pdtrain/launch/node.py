@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib
+import resource
 import signal
 import subprocess
 import threading
@@ -45,6 +46,7 @@ def warm_up(recipe: Recipe) -> None:
     for module, _ in _ROLES.values():
         importlib.import_module(module)
     codec_for(recipe.cluster.wire)
+    importlib.import_module("pdtrain.tables.table").import_kernels(recipe)
     jit.load_all()
 
 
@@ -62,6 +64,9 @@ def run_node(
         raise InputError(f"the job {job} has {result.state}; `pdtrain launch` resumes it")
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, _leave)
+    with contextlib.suppress(ValueError):  # each line to another node takes a few descriptors
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     name: str = role
     with contextlib.ExitStack() as stack:
         try:

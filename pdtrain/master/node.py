@@ -102,7 +102,7 @@ class MasterNode:
         self._timers.lap("idle")
         now = clock.now()
         for peer, message, _, frame in self._channel.receive():
-            if isinstance(message, Report):
+            if isinstance(message, Report) and frame is not None:
                 self._peers[frame.get(zmq.SRCFD)] = peer
                 machine.hear(peer, message, now)
             elif isinstance(message, Command):

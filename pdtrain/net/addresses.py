@@ -12,7 +12,7 @@ _ADDRESS = re.compile(
     r"(?P<host>[A-Za-z0-9][A-Za-z0-9_.-]{0,252}|\[[0-9A-Fa-f:.]{2,45}\]|\*)"
     r"(?::(?P<port>[0-9]{1,5}|\*))?"
 )
-_IPC_ADDRESS = re.compile(r"ipc://[^\x00]{1,107}")
+_IPC_ADDRESS = re.compile(r"(ipc|shm)://[^\x00]{1,107}")
 
 
 @dataclass(frozen=True)

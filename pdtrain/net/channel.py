@@ -1,10 +1,10 @@
-"""A ZeroMQ socket that never blocks and never raises for what a peer sends.
+"""Lines between nodes. They never block, and never raise for what a peer sends.
 
 Any frame may be lost on the way. Whoever needs an answer asks again.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import zmq
 
@@ -27,19 +27,44 @@ class Received(NamedTuple):
     peer: bytes  # who sent it, on a listening channel
     message: AnyMessage
     arrays: list[Array]
-    frame: zmq.Frame
+    frame: zmq.Frame | None  # where ZeroMQ carried it
 
 
-class Channel:
-    """One socket, for one thread."""
+class Line:
+    """A way to one peer or, on a listening one, to many. For one thread."""
+
+    socket: Any  # readable when `receive` has something
+
+    def __init__(self, traffic: Traffic, address: str) -> None:
+        self.address = address
+        self._traffic = traffic
+        self._complained = False
+
+    def send(self, packet: Packet, peer: bytes = b"") -> None:
+        raise NotImplementedError
+
+    def receive(self) -> Iterator[Received]:
+        """Yield messages that have arrived. A poll says whether there are more."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def complain(self, fault: Malformed) -> None:
+        if not self._complained:
+            why = str(fault)[:200]
+            log.warning("ignoring a message on %s, and any more like it: %s", self.address, why)
+            self._complained = True
+
+
+class Channel(Line):
+    """A line that is a ZeroMQ socket."""
 
     def __init__(self, traffic: Traffic, zmq_socket: zmq.Socket[bytes], address: str) -> None:
-        self.socket = zmq_socket
-        self.address = address
+        super().__init__(traffic, address)
+        self.socket: zmq.Socket[bytes] = zmq_socket
         self.other_version: OtherVersion | None = None  # the server's, if it has said so
-        self._traffic = traffic
         self._listens = zmq_socket.type == zmq.ROUTER
-        self._complained = False
 
     def send(self, packet: Packet, peer: bytes = b"") -> None:
         try:
@@ -57,7 +82,6 @@ class Channel:
             pass  # the peer's queue is full
 
     def receive(self) -> Iterator[Received]:
-        """Yield messages that have arrived. A poll says whether there are more."""
         for _ in _MOST_AT_ONCE:
             if not self.socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
                 return
@@ -80,12 +104,6 @@ class Channel:
                 self.complain(fault)
             else:
                 yield Received(peer, message, arrays, frame)
-
-    def complain(self, fault: Malformed) -> None:
-        if not self._complained:
-            why = str(fault)[:200]
-            log.warning("ignoring a message on %s, and any more like it: %s", self.address, why)
-            self._complained = True
 
     def close(self) -> None:
         self.socket.close(linger=0)

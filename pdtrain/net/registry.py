@@ -14,7 +14,6 @@ import msgspec
 
 from pdtrain.core.errors import PdtrainError
 from pdtrain.net.addresses import is_tcp
-from pdtrain.net.keys import key_for, key_id
 from pdtrain.net.posted import read_result
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.schema import Recipe
@@ -134,6 +133,8 @@ def post_announcement(
     job: JobDir, recipe: Recipe, identity: Identity, address: str
 ) -> Announcement:
     """Commands find the master in the job directory, whatever the registry."""
+    from pdtrain.net.keys import key_for, key_id  # `stat` imports this module, and needs no zmq
+
     key = key_id(key_for(job, recipe)) if is_tcp(address) else None
     announcement = Announcement(identity, address, key, _home(job))
     job.run.mkdir(exist_ok=True)

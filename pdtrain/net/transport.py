@@ -13,8 +13,9 @@ from typing import Any
 import zmq
 
 from pdtrain.core.errors import PdtrainError
+from pdtrain.net import shared
 from pdtrain.net.addresses import Endpoint, is_tcp
-from pdtrain.net.channel import Channel, Traffic
+from pdtrain.net.channel import Channel, Line, Traffic
 from pdtrain.net.frames import MAX_FRAME_BYTES
 from pdtrain.net.gate import Gate
 from pdtrain.net.keys import Key, key_for
@@ -24,7 +25,7 @@ from pdtrain.recipe.load import load_recipe
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage.job_dir import JobDir
 
-__all__ = ["Bell", "Channel", "Endpoint", "Transport", "private_folder", "readable"]
+__all__ = ["Bell", "Channel", "Endpoint", "Line", "Transport", "private_folder", "readable"]
 
 _POLLIN = int(zmq.POLLIN)
 _LINGER_MS = 200
@@ -54,10 +55,8 @@ class Transport(Traffic):
     def listen(self, endpoint: Endpoint) -> Channel:
         router = self._socket(zmq.ROUTER)
         if endpoint.bind is None:
-            path = private_folder(self._job) / secrets.token_hex(4)
-            self._socket_files.append(path)
-            router.bind(f"ipc://{path}")
-            return Channel(self, router, f"ipc://{path}")
+            router.bind(address := f"ipc://{self._new_path()}")
+            return Channel(self, router, address)
         self._gate = self._gate or Gate(self._context, self.key)
         return Listener(
             self, router, self._recipe, self.key, self._gate, endpoint.bind, endpoint.advertise
@@ -77,6 +76,16 @@ class Transport(Traffic):
         self._dialers.append(dialer)
         return dialer
 
+    def listen_for_steps(self, endpoint: Endpoint) -> Line:
+        if endpoint.bind is None and shared.IS_AVAILABLE:
+            return shared.SharedListener(self, self._new_path())
+        return self.listen(endpoint)
+
+    def connect_for_steps(self, address: str) -> Line:
+        if address.startswith(shared.SCHEME):
+            return shared.SharedDialer(self, address)
+        return self.connect(address)
+
     def close(self) -> None:
         """Call this once no other thread uses a channel."""
         if self._gate:
@@ -88,6 +97,10 @@ class Transport(Traffic):
             path.unlink(missing_ok=True)
             with contextlib.suppress(OSError):
                 path.parent.rmdir()
+
+    def _new_path(self) -> Path:
+        self._socket_files.append(private_folder(self._job) / secrets.token_hex(4))
+        return self._socket_files[-1]
 
     def _socket(self, kind: int) -> zmq.Socket[bytes]:
         made = self._context.socket(kind)

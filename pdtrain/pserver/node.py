@@ -35,7 +35,7 @@ class PserverNode:
         self._packer = Packer()
         self._answered_at = time.monotonic()
         self._written: queue.SimpleQueue[Saved] = queue.SimpleQueue()
-        self._channel = node.transport.listen(node.endpoint)
+        self._channel = node.transport.listen_for_steps(node.endpoint)
         self._link = MasterLink(node, self._channel.address, self._vitals)
         log.info("listening on %s", self._channel.address)
 

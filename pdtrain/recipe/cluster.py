@@ -2,10 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pdtrain.recipe.keys import DURATION, about, within
+from pdtrain.recipe.keys import Duration, about, spelt, within
 from pdtrain.recipe.placement import Placement
 
-Duration = Annotated[str, within(pattern=DURATION)]
 MAX_NODES = 1024  # of each role; there are no more buckets to share among pservers
 Nodes = Annotated[int, within(ge=1, le=MAX_NODES)]
 Wire = Literal["fp32", "fp16", "bf16"]
@@ -23,7 +22,7 @@ class Cluster(Placement, frozen=True, kw_only=True):
         about("free", "Where nodes run. `manual` prepares the job and prints the node commands."),
     ] = "local"
     registry: Annotated[
-        Annotated[str, within(pattern=ETCD_URL)] | None,
+        Annotated[str, spelt(ETCD_URL, 'a URL such as "etcd://host:2379"')] | None,
         about(
             "free",
             "Where nodes find the master and claim their index: "

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from pdtrain.recipe.keys import DURATION, Change, Section
+from pdtrain.recipe.keys import Change, Section
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,8 +89,8 @@ def _describe_one(bare: Any, limits: tuple[msgspec.Meta, ...]) -> str:
         return f"a list of {len(args)} (each {describe(args[0])})"
     if origin is dict:
         return f"a table (each value {describe(args[1])})"
-    if any(limit.pattern == DURATION for limit in limits):
-        return 'a duration such as "30s" or "5m"'
+    if spellings := [limit.title for limit in limits if limit.title]:
+        return spellings[0]
     bounds = [
         f"{sign} {getattr(limit, name)}"
         for limit in limits

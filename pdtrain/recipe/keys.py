@@ -1,14 +1,13 @@
 """How a recipe key is declared: its meaning, its range, and when it may change."""
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 # free: at any resume. restore: with `checkpoint restore --set`. new job: with `launch --from`.
 Change = Literal["free", "restore", "new job", "fixed"]
 
-DURATION = r"^\d+(\.\d+)?(ms|s|m|h|d)$"
 _UNIT_SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -22,8 +21,16 @@ def about(change: Change, text: str, *, path: bool = False) -> msgspec.Meta:
 
 
 def within(**limits: Any) -> msgspec.Meta:
-    """Give a key's range: ge, gt, le, lt, pattern, min_length or max_length."""
+    """Give a key's range: ge, gt, le, lt, min_length or max_length."""
     return msgspec.Meta(**limits)
+
+
+def spelt(pattern: str, words: str) -> msgspec.Meta:
+    """Give a string's form, and the words that say it in an error and in the reference."""
+    return msgspec.Meta(pattern=pattern, title=words)
+
+
+Duration = Annotated[str, spelt(r"^\d+(\.\d+)?(ms|s|m|h|d)$", 'a duration such as "30s" or "5m"')]
 
 
 def default(value: list[Any]) -> Any:

@@ -2,13 +2,12 @@
 
 from typing import Annotated
 
-from pdtrain.recipe.keys import DURATION, Section, about, within
+from pdtrain.recipe.keys import Duration, Section, about, within
 
 
 class Metrics(Section, frozen=True, kw_only=True):
     every: Annotated[
-        str,
-        within(pattern=DURATION),
+        Duration,
         about("free", "The time between two points of `metrics.jsonl` and TensorBoard."),
     ] = "2s"
     tensorboard: Annotated[

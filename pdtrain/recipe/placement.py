@@ -4,12 +4,11 @@ import math
 import re
 from typing import Annotated
 
-from pdtrain.recipe.keys import DURATION, Section, about, within
+from pdtrain.recipe.keys import Duration, Section, about, spelt, within
 
 _UNIT_BYTES = {"M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
-_Duration = Annotated[str, within(pattern=DURATION)]
-_Memory = Annotated[str, within(pattern=r"^[1-9]\d{0,8}(\.\d+)?[MGT](i|iB|B)?$")]
+_Memory = Annotated[str, spelt(r"^[1-9]\d{0,8}(\.\d+)?[MGT](i|iB|B)?$", 'a size such as "8G"')]
 _Text = Annotated[str, within(pattern=r"^[^\x00]+$")]
 _Variable = Annotated[str, within(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -43,10 +42,10 @@ class Slurm(Section, frozen=True, kw_only=True):
     partition: Annotated[_Text | None, about("free", "Default: the site's.")] = None
     account: Annotated[_Text | None, about("free", "The account to charge.")] = None
     time: Annotated[
-        _Duration | None, about("free", "The allocation's time limit. Default: the partition's.")
+        Duration | None, about("free", "The allocation's time limit. Default: the partition's.")
     ] = None
     warning: Annotated[
-        _Duration, about("free", "How long before the time limit the job saves a checkpoint.")
+        Duration, about("free", "How long before the time limit the job saves a checkpoint.")
     ] = "2m"
     requeue: Annotated[
         bool, about("free", "Whether the job then requeues itself and goes on. If not, it stops.")

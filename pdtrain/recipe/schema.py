@@ -6,9 +6,9 @@ absolute path, columns and slots by name, and every embedding has its table.
 
 from typing import Annotated
 
-from pdtrain.recipe.cluster import Cluster, Duration
+from pdtrain.recipe.cluster import Cluster
 from pdtrain.recipe.data import Data
-from pdtrain.recipe.keys import Section, about, within
+from pdtrain.recipe.keys import Duration, Section, about, within
 from pdtrain.recipe.metrics import Metrics
 from pdtrain.recipe.model import Model
 from pdtrain.recipe.tables import Table

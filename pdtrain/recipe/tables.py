@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from pdtrain.core.buckets import BUCKETS
 from pdtrain.recipe.keys import Section, about, within
 from pdtrain.recipe.model import Dim
 
@@ -207,7 +206,7 @@ class Table(Section, frozen=True, kw_only=True):
         Annotated[int, within(ge=0, le=2**40)] | None,
         about(
             "restore",
-            f"The most rows, {BUCKETS} or more; those of the lowest score are evicted to stay "
+            "The most rows, 1024 or more; those of the lowest score are evicted to stay "
             "within it. Default: 0, no limit.",
         ),
     ] = None

@@ -10,7 +10,7 @@ from pdtrain.data.dataset import Dataset
 from pdtrain.net.frames import Packer, Packet
 from pdtrain.net.link import MasterLink, Node
 from pdtrain.net.messages import Answer, End, Orders, TrainerOrders, TrainerState
-from pdtrain.net.transport import Channel, readable
+from pdtrain.net.transport import Line, readable
 from pdtrain.recipe.load import from_tree
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.monitor import Monitor
@@ -30,7 +30,7 @@ class TrainerNode:
         self._monitor = Monitor(node.identity, node.job.run, node.recipe.timers.enabled)
         self._timers = self._monitor.timers
         self._board = Switchboard(Packer().pack, self._send)
-        self._channels: list[Channel] = []  # by pserver
+        self._channels: list[Line] = []  # by pserver
         self._machine: Trainer | None = None
         self._work: tuple[Recipe, GradientWork] | None = None
         self._generation = 0
@@ -81,7 +81,7 @@ class TrainerNode:
         has_news, answered_at = False, 0.0
         while not has_news and (ready := readable([bell.descriptor, *channels], timeout_ms)):
             for source in ready:
-                if source not in channels:
+                if source == bell.descriptor:
                     bell.clear()
                     has_news = True
                     continue
@@ -103,7 +103,9 @@ class TrainerNode:
             return
         if self._machine is None:
             self._machine = Trainer(self._setting())
-            self._channels = [self._node.transport.connect(each) for each in orders.duty.pservers]
+            self._channels = [
+                self._node.transport.connect_for_steps(each) for each in orders.duty.pservers
+            ]
         self._machine.obey(orders.duty)
 
     def _await_generation(self) -> End | None:
@@ -119,8 +121,7 @@ class TrainerNode:
 
     def _setting(self) -> Setting:
         recipe, train = self._recipe, self._recipe.train
-        rows = train.batch_size * (train.local_steps if train.mode == "geo" else 1)
-        spans = Spans(self._spec.plan, recipe.lanes, rows, fixed=train.mode == "sync")
+        spans = Spans.of(self._spec.plan, recipe)
         log.info("generation %d, with %d pservers", self._generation, recipe.cluster.pservers)
         work = self._work_for(recipe)
         return Setting(
