@@ -1,0 +1,80 @@
+import contextlib
+import os
+import socket
+
+import pytest
+
+from pdtrain.storage import files
+from tests.cluster import settings, until
+from tests.schedulers.sandbox import daemon, sandboxed
+
+ENDPOINT = "http://127.0.0.1:5000"
+
+
+def start_s3():
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="test",
+        AWS_SECRET_ACCESS_KEY="test",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_ENDPOINT_URL=ENDPOINT,
+    )
+    daemon("moto_server", "--host=127.0.0.1", "--port=5000")
+    until(lambda: _listens(5000), "the S3 server")
+    files.filesystem("s3://bucket")[0].mkdir("bucket")
+
+
+def _listens(port):
+    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
+
+
+@sandboxed(modules=["moto", "s3fs"])
+def test_data_and_checkpoints_on_s3_give_the_model_of_local_files(site):
+    start_s3()
+    for name in ("train.csv", "eval.csv"):
+        files.write(f"s3://bucket/data/{name}", (site.path / name).read_bytes())
+    assert files.create("s3://bucket/once", b"1") and not files.create("s3://bucket/once", b"2")
+    assert files.read("s3://bucket/once") == b"1"
+    for name in ("a[1]/file", "a1/file"):
+        files.write(f"s3://bucket/marks/{name}", b"")
+    files.remove("s3://bucket/marks/a[1]")
+    assert files.names_in("s3://bucket/marks") == ["a1"]
+    with pytest.raises(OSError):
+        files.write("s3://absent/file", b"")
+
+    refusal = site.run(*site.launching(checkpoint__dir="s3://absent/models"), expect=2).stderr
+    assert "checkpoint.dir" in refusal and "s3://absent/models" in refusal
+    assert not site.job().path.exists()
+
+    folder = "s3://bucket/my models"
+    local = site.train("local", train__epochs=3)
+    job = site.train(
+        data__train="s3://bucket/data/train*.csv",
+        data__eval="s3://bucket/data/eval.csv",
+        checkpoint__dir=folder,
+        checkpoint__every=20,
+        checkpoint__keep=2,
+        train__epochs=3,
+    )
+    assert job.result["recoveries"] == 0 and not (job.path / "checkpoints").exists()
+    assert (job.digest, job.result["eval"]) == (local.digest, local.result["eval"])
+
+    listed = site.json("checkpoint", "list", job)
+    assert all(each["path"].startswith(f"{folder}/") for each in listed)
+    stored = [name for name in files.names_in(folder) if name.isdigit()]
+    assert stored == [each["path"].rpartition("/")[2] for each in listed]
+    earlier = [each for each in listed if each["reason"] == "periodic"][-1]
+    assert 0 < earlier["step"] < job.result["steps"]
+    assert "is sound" in site.run("checkpoint", "verify", earlier["path"]).stdout
+
+    fork = site.job("fork")
+    restoring = ["checkpoint", "restore", earlier["path"], "--job-dir", fork]
+    site.run(*restoring, *settings(cluster__pservers=3))
+    assert fork.digest == local.digest and fork.result["checkpoint"].startswith(f"{folder}/")
+
+    shard = files.join(earlier["path"], files.names_in(earlier["path"])[0])
+    files.write(shard, files.read(shard)[:-1])
+    assert (
+        f"{shard} is damaged" in site.run("checkpoint", "verify", earlier["path"], expect=1).stderr
+    )

@@ -1,0 +1,120 @@
+import os
+import signal
+
+from tests.cluster import until
+from tests.schedulers.sandbox import HOST, daemon, home, sandboxed, tool
+from tests.schedulers.story import (
+    AWKWARD,
+    ENDLESS,
+    finish_like_a_local_run,
+    is_training,
+    live_nodes,
+)
+
+SLURM = ("slurmctld", "slurmd", "munged", "mungekey", "sbatch")
+ON_SLURM = ENDLESS | {"cluster__launcher": "slurm", "cluster__pservers": 1}
+
+
+def start_slurm():
+    """Start three Slurm hosts, all on this machine."""
+    folder = home()
+    (folder / "slurm.conf").write_text(f"""
+ClusterName=test
+SlurmctldHost={HOST}(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={folder}/munge.sock,cred_expire=5
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/%n
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+ReturnToService=2
+KillWait=5
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=1
+NodeName=DEFAULT CPUs=2 RealMemory=8000 State=UNKNOWN
+NodeName=n1 NodeHostname={HOST} NodeAddr=127.0.0.1 Port=17001
+NodeName=n2 NodeHostname={HOST} NodeAddr=127.0.0.1 Port=17002
+NodeName=n3 NodeHostname={HOST} NodeAddr=127.0.0.1 Port=17003
+PartitionName=main Nodes=ALL Default=YES State=UP
+""")
+    os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
+    for name in ("state", "n1", "n2", "n3"):
+        (folder / name).mkdir()
+    tool("mungekey", "--create", f"--keyfile={folder}/munge.key")
+    files = {"key-file": "key", "socket": "sock", "pid-file": "pid", "seed-file": "seed"}
+    daemon("munged", "-F", "-f", *(f"--{key}={folder}/munge.{end}" for key, end in files.items()))
+    until((folder / "munge.sock").exists, "munge")
+    daemon("slurmctld", "-D")
+    for name in ("n1", "n2", "n3"):
+        daemon("slurmd", "-D", "-N", name)
+    until(lambda: tool("sinfo", "-h", "-o%t", check=False) == "idle", "Slurm", timeout=30)
+
+
+def queue(field):
+    return tool("squeue", "-h", f"-o{field}")
+
+
+@sandboxed(*SLURM)
+def test_a_job_on_slurm_outlives_a_frozen_node_the_warning_and_a_requeue(site):
+    start_slurm()
+    resources = {"cluster__resources__pserver__memory": "1G", "cluster__slurm__time": "1h"}
+    values = ON_SLURM | resources | {"job__name": AWKWARD, "cluster__failure_timeout": "4s"}
+    job, launch = site.begin(AWKWARD, **values)
+    is_training(job, "trainer-1")
+    number = queue("%i")
+    assert queue("%D %C %m %l") == "2 4 1G 1:00:00"
+
+    (frozen,) = job.signal("trainer-1", number=signal.SIGSTOP)
+    refusal = site.run("scale", job, "--trainers", 3, expect=2).stderr
+    assert "cannot grow" in refusal and "cluster.trainers=3" in refusal
+    is_training(job, "trainer-1", restarts=1)
+    assert job.pid("trainer-1") != frozen
+    site.run("scale", job, "--trainers", 1)
+    until(lambda: live_nodes(job) == {"master", "pserver-0", "trainer-0"}, "one trainer")
+
+    assert job.status.checkpoint is None
+    master = job.pid("master")
+    tool("scancel", "--batch", "--signal=USR1", number)
+    until(lambda: queue("%T") == "PENDING", "the requeue")
+    saved_at = job.status.checkpoint_step
+    assert saved_at > 0
+    tool("scontrol", "update", f"JobId={number}", "StartTime=now", check=False)
+    job.when(lambda s: s.state == "running" and s.nodes[0].identity.pid != master, "the rerun")
+    log = (job.path / "logs" / "launcher.log").read_text()
+    assert f"requeue 1: resuming at step {saved_at}" in log
+    assert "trainer-1 was frozen" in log
+
+    assert f"Slurm job {number} is" in finish_like_a_local_run(site, job, launch)
+    until(lambda: not queue("%i"), "an empty queue")
+    assert tool("squeue", "-h", "--states=all", "-o%T") == "COMPLETED"
+
+
+@sandboxed(*SLURM)
+def test_slurm_jobs_that_are_refused_pending_or_out_of_restarts_end_clearly_and_resume(site):
+    start_slurm()
+    job = site.job()
+    refusal = site.run(*site.launching(**ON_SLURM, cluster__slurm__partition="no"), expect=1)
+    assert "invalid partition" in refusal.stderr.lower()
+
+    held = site.launching(**ON_SLURM, cluster__slurm__options=["--hold"])
+    site.run(*held, "--detach")
+    waiter = site.start("wait")
+    assert "is PENDING (JobHeld" in site.run(*held, expect=2).stderr
+    until(lambda: "is PENDING" in waiter.output, "`wait` to follow the job")
+    site.run("stop")
+    waiter.finish(expect=3)
+    assert job.result["state"] == "stopped" and not queue("%i")
+
+    by_role = {"cluster__slurm__heterogeneous": True, "cluster__resources__pserver__cpus": 2}
+    _, launch = site.begin(**ON_SLURM, **by_role, cluster__trainers=1, cluster__max_restarts=0)
+    until(lambda: "resuming" in launch.output, "the resume")
+    is_training(job, "trainer-0")
+    assert sorted(queue("%i:%C").split()) == ["2+0:1", "2+1:2", "2+2:1"]
+    job.signal("pserver-0")
+    assert "pserver-0 exited with 137, and has used up its restarts" in launch.finish(expect=1)
+    until(lambda: not queue("%i"), "an empty queue")
