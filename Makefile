@@ -20,7 +20,7 @@ quickstart: $(VENV)/.core
 	$(BIN)/pdtrain launch recipes/quickstart.toml
 
 test: $(VENV)/.dev$(EXTRAS)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev$(EXTRAS)
 	$(BIN)/ruff check .

@@ -113,8 +113,9 @@ def propose(files: Sequence[str], label: str | None, folder: Path) -> Proposal:
     if data.format == "vw":
         verdicts["weight"] = "weight", "1 where a row has none"
     findings = [
-        Finding(name, *verdicts[name], [text for text, _ in sample.counts(name).most_common(3)])
+        Finding(name, role, reason, [text for text, _ in sample.counts(name).most_common(3)])
         for name in dict.fromkeys(sample.columns)
+        for role, reason in [verdicts[name]]
     ]
     return Proposal(data.format, findings, notices, _render(draft))
 

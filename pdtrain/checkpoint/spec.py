@@ -20,6 +20,7 @@ class Source(msgspec.Struct, frozen=True):
 
     path: str
     job: str  # the id of the job that wrote it
+    job_dir: str | None = None  # where the user named that job, and not the checkpoint
 
 
 class JobSpec(msgspec.Struct, frozen=True, kw_only=True):

@@ -57,6 +57,7 @@ def run(prepared: "Prepared", detached: bool) -> None:
     from pdtrain.cli.progress import ProgressView, show_result
     from pdtrain.launch.follow import detach, follow
     from pdtrain.launch.launcher import launcher_for
+    from pdtrain.net.posted import read_result
 
     job = prepared.job
     _introduce(prepared)
@@ -68,6 +69,8 @@ def run(prepared: "Prepared", detached: bool) -> None:
         show(launcher.describe())
     elif detached:
         detach(launcher)
+        if (result := read_result(job)) and result.state == "failed":
+            raise typer.Exit(show_result(job))
         say("started; follow it with `pdtrain stat --watch` or `pdtrain wait`")
         show(job)
     else:

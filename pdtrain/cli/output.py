@@ -1,5 +1,6 @@
 """Where commands write: results to standard output, progress and errors to standard error."""
 
+import contextlib
 import re
 import sys
 
@@ -11,9 +12,16 @@ from rich.text import Text
 
 from pdtrain.core.errors import PdtrainError, RecipeError
 
+
+class _Narrator(Console):
+    def on_broken_pipe(self) -> None:
+        """A job goes on, and can still be stopped in good order, when nobody listens any more."""
+        self.quiet = True
+
+
 # Nothing printed is read as markup, so no name or path needs escaping.
 out = Console(markup=False, highlight=False, emoji=False)
-err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+err = _Narrator(markup=False, highlight=False, emoji=False, stderr=True)
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -26,7 +34,8 @@ def plain(value: object, style: str = "", *, one_line: bool = False) -> Text:
 
 def say(message: object, style: str = "") -> None:
     """Tell the user what is going on."""
-    err.print(plain(message, style), soft_wrap=True)
+    with contextlib.suppress(OSError):  # the terminal may have closed
+        err.print(plain(message, style), soft_wrap=True)
 
 
 def show(message: object, style: str = "") -> None:

@@ -98,8 +98,9 @@ def owner_of(location: str) -> JobDir | None:
     with contextlib.suppress(Unsound):
         candidates.append(JobDir.at(read_manifest(location).job_dir))
     for job in candidates:
-        if job.exists() and _is_same(checkpoints_folder(job, read_spec(job)), folder):
-            return job
+        with contextlib.suppress(PdtrainError):  # a damaged job's checkpoints can still be forked
+            if job.exists() and _is_same(checkpoints_folder(job, read_spec(job)), folder):
+                return job
     return None
 
 

@@ -17,7 +17,7 @@ from pdtrain.core.errors import PdtrainError
 from pdtrain.launch.launcher import node_arguments, own_command, wanted_nodes
 from pdtrain.launch.ray import bundle_of, strategy_of
 from pdtrain.launch.scheduled import end_run
-from pdtrain.launch.supervisor import TICK_SECONDS, Supervisor, is_current, take_post
+from pdtrain.launch.supervisor import TICK_SECONDS, RunSupervisor, is_current, take_post
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.load import load_recipe
 from pdtrain.storage.job_dir import JobDir
@@ -106,7 +106,7 @@ class SupervisorActor:
     def _live(self, itself: Any) -> None:
         try:
             if self._place():
-                with contextlib.closing(Supervisor(self._job, self._run, self._start)) as keeper:
+                with contextlib.closing(RunSupervisor(self._job, self._run, self._start)) as keeper:
                     while keeper.tend():
                         pass
         except Exception as error:

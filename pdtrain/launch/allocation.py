@@ -14,7 +14,7 @@ from pdtrain.core.errors import PdtrainError
 from pdtrain.launch.launcher import node_arguments, own_command
 from pdtrain.launch.prepare import begin_run
 from pdtrain.launch.slurm import components, task_size
-from pdtrain.launch.supervisor import Supervisor, is_current, take_post
+from pdtrain.launch.supervisor import RunSupervisor, is_current, take_post
 from pdtrain.master.record import read_record
 from pdtrain.net.messages import Save, Stop
 from pdtrain.net.posted import read_result, read_status
@@ -67,7 +67,9 @@ def supervise(job: JobDir, run: str) -> int:
         head = record.catalog.head_entry
         log.info("requeue %d: resuming at step %d", requeues, head.step if head else 0)
         begin_run(job, recipe, record.for_new_run(record.eval_tasks))
-    with contextlib.closing(Supervisor(job, run, functools.partial(_Step, job, recipe))) as keeper:
+    with contextlib.closing(
+        RunSupervisor(job, run, functools.partial(_Step, job, recipe))
+    ) as keeper:
         while not taken_back.is_set() and keeper.tend():
             # Until the nodes train there is nothing to save, and a requeue would only repeat that.
             if warned.is_set() and (status := read_status(job)) and status.state == "running":

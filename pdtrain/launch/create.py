@@ -95,6 +95,8 @@ def refuse_occupied(job: JobDir) -> None:
 def create_job(job: JobDir, recipe: Recipe, seed: Seed | None, say: Say) -> Recipe:
     """Return the recipe as the job stores it."""
     refuse_occupied(job)
+    if Path(recipe.checkpoint.dir or "/").is_relative_to(job.path):
+        raise recipe_error("checkpoint.dir", "it lies in the job directory; leave it out for that")
     train, evaluation = open_data(recipe, None, say)
     if train.plan.rows == 0:
         raise recipe_error("data.train", "these files hold no rows")
@@ -105,16 +107,17 @@ def create_job(job: JobDir, recipe: Recipe, seed: Seed | None, say: Say) -> Reci
     job_id = secrets.token_hex(6)
     spec = JobSpec(
         id=job_id,
-        launched=to_tree(recipe),
+        # A fork resumes under its source's recipe file, as a job does after a restore in place.
+        launched=to_tree(source.recipe if source and seed and seed.reason == "fork" else recipe),
         files=tuple(train.stamps),
         plan=train.plan,
         scaling=(seed and seed.scaling) or train.fit_scaling(),
         layout=layout,
         checkpoints=_claim_folder(recipe.checkpoint.dir, job_id) if recipe.checkpoint.dir else None,
-        source=Source(source.location, source.manifest.job) if source else None,
+        source=_source_of(source) if source else None,
     )
     record = Record(eval_tasks=eval_tasks(evaluation))
-    with files.new_folder(job.path) as folder:
+    with files.new_folder(job.path, last=job.spec.name) as folder:
         draft = JobDir(folder)
         if seed:
             manifest = write_whole(
@@ -138,6 +141,11 @@ def create_job(job: JobDir, recipe: Recipe, seed: Seed | None, say: Say) -> Reci
         draft.logs.mkdir()
         make_keys(draft)
     return recipe
+
+
+def _source_of(source: Checkpoint) -> Source:
+    named = source.named_by_job
+    return Source(source.location, source.manifest.job, str(named.path) if named else None)
 
 
 def with_end_step(recipe: Recipe, rows: int, position: Position | None) -> Recipe:

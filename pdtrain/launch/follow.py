@@ -24,6 +24,7 @@ from pdtrain.telemetry.process import log_tail
 
 REFRESH_SECONDS = 0.2
 _STOP_GRACE_SECONDS = 5.0
+_ECHO_SECONDS = 0.3
 
 
 def follow(
@@ -43,7 +44,8 @@ def follow(
                 give_up_at = time.monotonic() + timeout + _STOP_GRACE_SECONDS
             if give_up_at and (len(signals) > 1 or time.monotonic() > give_up_at):
                 break
-            if signals:  # again and again, since a new master does not know of it
+            # Again and again, since a new master does not know of it.
+            if signals and not launcher.end_if_waiting():
                 with contextlib.suppress(NoAnswer, NotRunning):
                     ask(job, Stop(), timeout=0.5)
     if signals:
@@ -85,9 +87,13 @@ def detach(launcher: Launcher) -> None:
 @contextlib.contextmanager
 def _caught_signals() -> Iterator[list[int]]:
     caught: list[int] = []
+    times: list[float] = []
 
     def catch(number: int, _: FrameType | None) -> None:
-        caught.append(number)
+        # One request can arrive twice: `timeout` signals its child and then the child's group.
+        times.append(time.monotonic())
+        if not caught or (number == signal.SIGINT and times[-1] - times[0] > _ECHO_SECONDS):
+            caught.append(number)
 
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib
+import os
 import resource
 import signal
 import subprocess
@@ -89,7 +90,10 @@ def run_node(
                 registry,
                 saves_in_job_dir=spec.checkpoints is None,
             )
-            end = stack.enter_context(contextlib.closing(kind(node, spec))).run()
+            process = stack.enter_context(contextlib.closing(kind(node, spec)))
+            if role != "master":
+                _wake_without_preempting()
+            end = process.run()
         except PdtrainError as error:
             log.error("%s exits: %s", name, error)
             return error.exit_status
@@ -136,6 +140,13 @@ def _master_beside(
     finally:
         is_done.set()
         thread.join()
+
+
+def _wake_without_preempting() -> None:
+    """Where nodes share cores, a woken one would else evict its sender, which has more to send."""
+    with contextlib.suppress(AttributeError, OSError):  # it is Linux's, and for this thread alone
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def fingerprint(spec: JobSpec, recipe: Recipe) -> str:

@@ -20,6 +20,7 @@ from pdtrain.core.errors import InputError, PdtrainError, RecipeError, recipe_er
 from pdtrain.data.stamp import FileStamp
 from pdtrain.launch import create
 from pdtrain.launch.create import Say
+from pdtrain.launch.launcher import launcher_for
 from pdtrain.master.ending import write_result
 from pdtrain.master.record import Record, read_record, write_record
 from pdtrain.net.messages import Restore
@@ -90,6 +91,8 @@ def prepare_restore(
         say,
     )
     eval_tasks = _check_data(recipe, manifest.data, say)
+    if is_fork or not is_running(job):
+        launcher_for(job, recipe).check()
     if is_fork:
         recipe = create.create_job(job, recipe, create.fork(recipe, checkpoint), say)
         take_charge(job)
@@ -141,6 +144,8 @@ def _open_source(argument: str, say: Say) -> Checkpoint:
 def _resume(asked: Recipe, job: JobDir, source: str | None, say: Say, dry_run: bool) -> Prepared:
     if not dry_run:
         take_charge(job)
+    elif is_running(job):
+        raise InputError(f"the job {job} is already running")
     spec, stored, record = read_spec(job), load_recipe(job.recipe), read_record(job.ledger())
     if source:
         _check_same_source(job, spec, source)
@@ -160,6 +165,8 @@ def _resume(asked: Recipe, job: JobDir, source: str | None, say: Say, dry_run: b
     recipe, head = with_changes(stored, free), record.catalog.head_entry
     eval_tasks = 0 if dry_run else _check_data(recipe, spec.files, say)
     is_finished = record.ending is not None and record.ending.state == "finished"
+    if record.history and not is_finished:
+        _keep_the_yardstick(stored, recipe)
     for each in changes:
         applies = each.change == "free" and not is_finished
         say(f"{each.key}: {each}" + ("" if applies else "; the job keeps its own value"))
@@ -180,7 +187,7 @@ def _check_same_source(job: JobDir, spec: JobSpec, argument: str) -> None:
             source = open_checkpoint(argument)
             is_same_job = source.manifest.job == spec.source.job
             named = spec.source.path if source.named_by_job and is_same_job else source.location
-        if f"{spec.source.path}/".startswith(named.rstrip("/") + "/"):
+        if named.rstrip("/") in (spec.source.path, spec.source.job_dir):
             return
     origin = f"from {spec.source.path}" if spec.source else "without --from"
     raise InputError(
@@ -207,11 +214,25 @@ def _changed(
     refuse_misfits(recipe)
     recipe = _checked(recipe, base, say)
     refuse_misfits(recipe)
+    if checkpoint.manifest.position.history:
+        _keep_the_yardstick(base, recipe)
     begun = 1 + max(lane.cursor.epoch for lane in checkpoint.manifest.position.lanes)
     if recipe.train.epochs < begun:
         raise recipe_error("train.epochs", f"{checkpoint.location} is already in epoch {begun}")
     rows = sum(stamp.records for stamp in checkpoint.manifest.data)
     return create.with_end_step(recipe, rows, checkpoint.manifest.position)
+
+
+def _keep_the_yardstick(old: Recipe, new: Recipe) -> None:
+    changed = [
+        each.key for each in differences(old, new) if each.key in ("data.eval", "data.group")
+    ]
+    if changed and new.train.early_stopping.patience:
+        raise recipe_error(
+            changed[0],
+            "early stopping would compare epochs that were evaluated on different data. Use "
+            "`pdtrain eval` for other data, or set train.early_stopping.patience = 0",
+        )
 
 
 def _check_data(recipe: Recipe, stamps: Sequence[FileStamp], say: Say) -> int:

@@ -1,4 +1,4 @@
-"""Keeping a job's nodes alive on other hosts, from inside a Slurm allocation or a Ray cluster."""
+"""Keeping a job's nodes alive: on this host, in a Slurm allocation or in a Ray cluster."""
 
 import time
 from collections.abc import Callable
@@ -22,8 +22,6 @@ from pdtrain.telemetry.status import NodeStatus, Role, node_name
 
 TICK_SECONDS = 0.2
 _EXIT_SECONDS = 4.0  # for nodes to leave by themselves once the job has ended
-# A scheduler that takes a run back ends the nodes a moment before it tells the supervisor.
-_VERDICT_SECONDS = 2.0
 _LOCK_SECONDS = 10.0
 
 NodeId = tuple[Role, int]
@@ -57,8 +55,10 @@ def take_post(job: JobDir) -> locks.Lock | None:
 
 
 class Supervisor:
-    def __init__(self, job: JobDir, run: str, start: Callable[[Role, int], Remote]) -> None:
-        self._job, self._run, self._start = job, run, start
+    _verdict_seconds = 0.0  # between a fault that ends the job, and ending it
+
+    def __init__(self, job: JobDir, start: Callable[[Role, int], Remote]) -> None:
+        self._job, self._start = job, start
         self._recipe, self._recipe_stamp = load_recipe(job.recipe), 0
         self._clock, self._budget = AwakeClock(), RestartBudget()
         self._kept: dict[NodeId, _Kept] = {}
@@ -67,12 +67,9 @@ class Supervisor:
         self._leave_by: float | None = None
         self._fault, self._fail_at = "", 0.0
 
-    def tend(self) -> bool:
-        """Look after the nodes for a moment. Return whether the run goes on."""
-        time.sleep(TICK_SECONDS)
+    def check(self) -> bool:
+        """Start, replace and end nodes as is due. Return whether the run goes on."""
         now = self._clock.now()
-        if not is_current(self._job, self._run):
-            return False
         endings = {node: kept.remote.ending() for node, kept in self._kept.items()}
         if (stamp := self._job.recipe.stat().st_mtime_ns) != self._recipe_stamp:  # as by a scale
             self._recipe_stamp, self._recipe = stamp, load_recipe(self._job.recipe)
@@ -151,4 +148,19 @@ class Supervisor:
 
     def _fail(self, fault: str, now: float) -> None:
         if not self._fault:
-            self._fault, self._fail_at = fault, now + _VERDICT_SECONDS
+            self._fault, self._fail_at = fault, now + self._verdict_seconds
+
+
+class RunSupervisor(Supervisor):
+    """The supervisor of a run that was handed to a scheduler."""
+
+    # A scheduler that takes a run back ends the nodes a moment before it tells the supervisor.
+    _verdict_seconds = 2.0
+
+    def __init__(self, job: JobDir, run: str, start: Callable[[Role, int], Remote]) -> None:
+        super().__init__(job, start)
+        self._run = run
+
+    def tend(self) -> bool:
+        time.sleep(TICK_SECONDS)
+        return is_current(self._job, self._run) and self.check()

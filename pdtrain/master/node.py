@@ -22,7 +22,7 @@ from pdtrain.master.record import Record, read_record, write_record
 from pdtrain.master.view import View
 from pdtrain.net.frames import Packer
 from pdtrain.net.link import HEARTBEAT_SECONDS, Node
-from pdtrain.net.messages import Command, End, Report
+from pdtrain.net.messages import AnyMessage, Command, End, Report
 from pdtrain.net.transport import readable
 from pdtrain.recipe.keys import seconds
 from pdtrain.recipe.load import load_recipe, to_toml
@@ -32,7 +32,7 @@ from pdtrain.telemetry.monitor import Monitor
 from pdtrain.telemetry.process import log
 from pdtrain.telemetry.status import EXIT_STATUS, Notice
 
-_TICK_MS = 100
+_TICK_MS = 125
 _FAREWELL_SECONDS = 3.0
 # Given up when the disk is full, so that the record can still be written.
 _RESERVE_BYTES = 256 << 10
@@ -49,7 +49,7 @@ class MasterNode:
         self._packer, self._view = Packer(), View()
         self._peers: dict[int, bytes] = {}  # by the descriptor of their connection
         self._logged: Notice | None = None
-        self._status_due = 0.0
+        self._status_due = self._decision_due = 0.0
         self._done = threading.Event()
         self._channel = node.transport.listen(node.endpoint)
         self._disconnects = self._channel.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
@@ -100,8 +100,9 @@ class MasterNode:
         machine = self._machine
         ready = readable([self._channel.socket, self._disconnects], _TICK_MS)
         self._timers.lap("idle")
-        now = clock.now()
+        now, is_urgent = clock.now(), self._disconnects in ready
         for peer, message, _, frame in self._channel.receive():
+            is_urgent |= not self._is_heartbeat(peer, message)
             if isinstance(message, Report) and frame is not None:
                 self._peers[frame.get(zmq.SRCFD)] = peer
                 machine.hear(peer, message, now)
@@ -111,6 +112,9 @@ class MasterNode:
             # A killed node's connection closes at once, long before its silence would tell.
             if peer := self._peers.pop(int(recv_monitor_message(self._disconnects)["value"]), b""):
                 machine.state.members.disconnect(peer)
+        if not is_urgent and now < self._decision_due:  # one decision serves many heartbeats
+            return
+        self._decision_due = now + _TICK_MS / 1000
         if now >= self._status_due and not self._ledger.is_current():
             raise Superseded("another master has taken over")
         before = machine.state.record
@@ -121,6 +125,11 @@ class MasterNode:
             self._status_due = now + HEARTBEAT_SECONDS
             self._write_status()
         self._timers.lap("decide")
+
+    def _is_heartbeat(self, peer: bytes, message: AnyMessage) -> bool:
+        """A node's first report and its last have vitals too, but should not wait."""
+        has_vitals = isinstance(message, Report) and message.vitals and not message.leaving
+        return bool(has_vitals) and peer in self._peers.values()
 
     def _carry_out(self, instructions: list[Instruction]) -> bool:
         """Return whether the state machine has more to decide at once."""

@@ -164,11 +164,13 @@ def _finish(state: State) -> bool:
     catalog = state.record.catalog
     if (best := best_epoch(state.record.history, state.recipe)) is not None:
         for entry in catalog.line():
-            if entry.reason == "best" and entry.epochs == best + 1:
+            if (entry.epochs, entry.step) == (best + 1, state.record.history[best].step):
                 state.update(catalog=catalog.with_head(entry))
                 state.end("finished", best_epoch=best + 1)
                 return True
     if catalog.head_entry and catalog.head_entry.reason == "final" and state.head_is_current:
+        if best is not None:
+            state.note(f"epoch {best + 1} was the best, but this job has no checkpoint of it")
         state.end("finished")
         return True
     return False

@@ -100,9 +100,9 @@ class Packer:
         pieces: list[Any] = [_PREFIX.pack(_MAGIC, PROTOCOL_VERSION, len(header)), header]
         size = _PREFIX.size + len(header)
         for array in arrays:
-            if array.size:
-                pieces += [bytes(-size % 16), array.data.cast("B")]
-                size += -size % 16 + array.nbytes
+            if length := array.nbytes:
+                pieces += (bytes(-size % 16), array)
+                size += -size % 16 + length
         if size < ZERO_COPY_BYTES:
             return Packet(b"".join(pieces))
         if size > MAX_FRAME_BYTES:
@@ -113,8 +113,9 @@ class Packer:
         packet, at = self._free_buffer(size).lend(size), 0
         target = memoryview(packet.data)
         for piece in pieces:
-            target[at : at + len(piece)] = piece
-            at += len(piece)
+            raw = memoryview(piece).cast("B")
+            target[at : at + len(raw)] = raw
+            at += len(raw)
         return packet
 
     def _free_buffer(self, size: int) -> _Buffer:

@@ -103,14 +103,15 @@ class MasterLink:
                     if refusal := refusal_by(master, channel, self._node.transport):
                         raise InputError(refusal)
                 self._check_silence(now - heard, channel.address if channel else None)
-            leaving, is_beat = self._leaving, now >= beat_due
+            # A heartbeat has vitals, and the master takes its time over it. News has none.
+            leaving, is_beat = self._leaving, now >= beat_due and not urgent
             if channel and (urgent or is_beat or leaving):
                 channel.send(packer.pack(self._report(is_beat or leaving, leaving)))
             if leaving:
                 return
             if is_beat:
                 beat_due = now + interval
-            pause = beat_due - now
+            pause = max(0.0, beat_due - now)
             if not answered:  # the address may be that of a master which is gone
                 pause = min(pause, 0.005 + (now - heard) / 10)
             watched = [self._urgent.descriptor, *([channel.socket] if channel else [])]

@@ -105,7 +105,7 @@ class DirectoryRegistry:
 
     def claim_index(self, role: Role, wanted: int | None) -> int:
         for index in itertools.count() if wanted is None else [wanted]:
-            self._lock = locks.try_lock(self._job.run / f"{node_name(role, index)}.lock")
+            self._lock = locks.try_lock(self._job.run / f"{node_name(role, index)}.lock", 0.03)
             if self._lock:
                 break
         return index

@@ -70,6 +70,7 @@ class Listener(Channel):
 
     def receive(self) -> Iterator[Received]:
         for received in super().receive():
+            assert received.frame is not None
             self._gate.delivering.add(int(received.frame.get(zmq.SRCFD)))
             try:
                 self._plausibility.check(received.message, received.arrays)

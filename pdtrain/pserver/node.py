@@ -19,6 +19,7 @@ from pdtrain.pserver.machine import Instruction, Load, Pserver, Write
 from pdtrain.pserver.share import GeoShare, GradientShare
 from pdtrain.recipe.load import from_tree
 from pdtrain.recipe.schema import Recipe
+from pdtrain.storage import files
 from pdtrain.telemetry.monitor import Monitor
 from pdtrain.telemetry.process import log
 from pdtrain.telemetry.status import Vitals
@@ -33,7 +34,7 @@ class PserverNode:
         self._machine = Pserver()
         self._share: GradientShare | None = None
         self._packer = Packer()
-        self._answered_at = time.monotonic()
+        self._answered_at = self._cut_began = time.monotonic()
         self._written: queue.SimpleQueue[Saved] = queue.SimpleQueue()
         self._channel = node.transport.listen_for_steps(node.endpoint)
         self._link = MasterLink(node, self._channel.address, self._vitals)
@@ -57,6 +58,8 @@ class PserverNode:
                     if isinstance(orders.duty, End):
                         return orders.duty
                     self._carry_out(machine.obey(obeyed := orders))
+                    if machine.state().holding is not None:
+                        self._cut_began = time.monotonic()
             for peer, message, arrays, _ in self._channel.receive():
                 try:
                     if isinstance(message, Request):
@@ -65,7 +68,6 @@ class PserverNode:
                     self._channel.complain(fault)
                 if link.orders is not obeyed:  # under load there is always another message
                     break
-                link.publish(machine.generation, machine.state(), urgent=False)
             timers.lap("receive")
 
     def close(self) -> None:
@@ -80,6 +82,8 @@ class PserverNode:
                 self._answered_at = time.monotonic()
                 self._timers.lap("send")
             elif isinstance(instruction, Write):
+                held = time.monotonic() - self._cut_began
+                log.info("checkpoint %06d held pushes for %.4f s", instruction.number, held)
                 arguments = (instruction, self._machine.generation)
                 threading.Thread(target=self._write, args=arguments, daemon=True).start()
             else:
@@ -90,6 +94,9 @@ class PserverNode:
         generation, recipe = self._machine.generation, from_tree(load.recipe)
         self._link.publish(generation, self._machine.state(), urgent=False)
         try:
+            if load.head is not None and not files.names_in(self._folder):
+                # Falling back would abandon one checkpoint after another.
+                raise PdtrainError(f"{self._folder} is empty or missing; is its storage mounted?")
             head = None if load.head is None else Checkpoint(checkpoint_at(self._folder, load.head))
             log.info("generation %d, from %s", generation, head.location if head else "the start")
             self._share = (GeoShare if recipe.train.mode == "geo" else GradientShare)(
@@ -105,7 +112,7 @@ class PserverNode:
         except Unsound as fault:
             log.error("%s", fault)
             self._machine.unsound(str(fault))
-        except PdtrainError as error:
+        except (PdtrainError, OSError) as error:
             self._link.fail(generation, str(error))
         self._timers.lap("load")
 

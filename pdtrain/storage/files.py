@@ -149,20 +149,31 @@ def remove(location: Location) -> None:
 
 
 @contextlib.contextmanager
-def new_folder(folder: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which then takes the place of `folder` (absent or empty) at once."""
+def new_folder(folder: Path, last: str = "manifest.json") -> Iterator[Path]:
+    """Yield a folder to fill, which then takes the place of `folder` (absent or empty) at once.
+
+    A mount point or the working folder cannot be replaced. There the entries appear one by one,
+    and the one named `last` after all others.
+    """
     folder = Path(os.path.realpath(folder))
     taken = InputError(f"{folder} already exists and is not an empty folder; choose another")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise taken
-    partial = folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.partial")
+    is_fixed = folder.is_mount() or folder == Path.cwd()
+    partial = (folder if is_fixed else folder.parent) / f".{secrets.token_hex(4)}.partial"
     partial.mkdir(parents=True)
     try:
         yield partial
-        try:
-            partial.rename(folder)
-        except OSError:
-            raise taken from None
-        sync_folder(folder.parent)
+        if is_fixed:
+            if os.listdir(folder) != [partial.name]:
+                raise taken
+            for name in sorted(os.listdir(partial), key=lambda name: name == last):
+                (partial / name).rename(folder / name)
+        else:
+            try:
+                partial.rename(folder)
+            except OSError:
+                raise taken from None
+        sync_folder(partial.parent)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -65,11 +65,11 @@ def is_stopped(identity: Identity) -> bool:
     return False
 
 
-def start_log(path: Path) -> None:
-    """Log to the node's file, and to standard error unless that is the same file."""
+def start_log(path: Path, *, echo: bool = True) -> None:
+    """Log to the node's file, and with `echo` to standard error unless that is the same file."""
     path.parent.mkdir(exist_ok=True)
     handlers: list[logging.Handler] = [logging.FileHandler(path, errors="backslashreplace")]
-    if not os.path.samestat(os.fstat(2), path.stat()):
+    if echo and not os.path.samestat(os.fstat(2), path.stat()):
         handlers.append(logging.StreamHandler(sys.stderr))
     formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(message)s", "%Y-%m-%dT%H:%M:%S")
     formatter.converter = time.gmtime

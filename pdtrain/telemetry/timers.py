@@ -4,7 +4,6 @@ import bisect
 import collections
 import contextlib
 import itertools
-import math
 import threading
 import time
 from collections.abc import Sequence
@@ -38,10 +37,12 @@ class _Interval:
     """One timer's samples between two reports."""
 
     def __init__(self, samples: list[float], end: float) -> None:
-        log2 = math.log2
-        self.bins = collections.Counter(
-            [int(log2(s + 1e-9) * _BINS_PER_OCTAVE // 1) for s in samples]
-        )
+        import numpy as np  # `stat` imports this module too, and has no time for numpy
+
+        indexes = np.floor(np.log2(np.array(samples) + 1e-9) * _BINS_PER_OCTAVE).astype(int)
+        counts = np.bincount(indexes - (lowest := indexes.min()))
+        filled = counts.nonzero()[0]
+        self.bins = dict(zip((filled + lowest).tolist(), counts[filled].tolist(), strict=True))
         self.total, self.longest, self.end = sum(samples), max(samples), end
 
 

@@ -45,9 +45,9 @@ class Trainer:
                 break
             self._scoring = None
 
-    def read_ahead(self) -> bool:
-        """Read one batch that will be needed. Return whether there was one."""
-        return any(lane.read_ahead() for lane, _ in self._lanes.values())
+    def read_ahead(self) -> None:
+        for lane, _ in self._lanes.values():
+            lane.read_ahead()
 
     def close(self) -> None:
         self.obey(TrainerOrders((), self._epoch))

@@ -23,6 +23,8 @@ from pdtrain.trainer.machine import Trainer
 from pdtrain.trainer.spans import Spans
 from pdtrain.trainer.work import GradientWork
 
+_TICK_MS = 250
+
 
 class TrainerNode:
     def __init__(self, node: Node, spec: JobSpec) -> None:
@@ -63,23 +65,22 @@ class TrainerNode:
                 if isinstance(orders.duty, End):
                     return orders.duty
                 self._obey(orders)
-            is_busy = False
             if machine := self._machine:
                 machine.advance()
                 board.resend_overdue()
-                is_busy = machine.read_ahead()
+                machine.read_ahead()
             state = (self._generation, machine.state() if machine else TrainerState())
             if state != told:
                 link.publish(*(told := state), urgent=True)
-            self._collect_answers(0 if is_busy else 250)
+            self._collect_answers()
             timers.lap("wait/pservers" if board.open else "wait/idle")
 
-    def _collect_answers(self, timeout_ms: int) -> None:
-        """Return once a question has all its answers, on new orders, or after the timeout."""
+    def _collect_answers(self) -> None:
+        """Return once a question has all its answers, on new orders, or after a tick."""
         bell = self._link.bell
         channels = {channel.socket: n for n, channel in enumerate(self._channels)}
         has_news, answered_at = False, 0.0
-        while not has_news and (ready := readable([bell.descriptor, *channels], timeout_ms)):
+        while not has_news and (ready := readable([bell.descriptor, *channels], _TICK_MS)):
             for source in ready:
                 if source == bell.descriptor:
                     bell.clear()

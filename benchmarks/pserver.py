@@ -1,0 +1,58 @@
+"""One pserver's work without a network: keys pulled and pushed per second."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+from harness import Figures
+
+from pdtrain.core.dense_layout import DenseLayout
+from pdtrain.pserver.plan import OptimizePlan, Update
+from pdtrain.recipe import tables as schema
+from pdtrain.recipe.train import Optimizer
+from pdtrain.tables.dense import DenseShard
+from pdtrain.tables.rows import mixed
+from pdtrain.tables.table import Push, Table
+from pdtrain.telemetry.timers import Timers
+
+TABLES = 2  # a block each, beside the dense slices
+KEYS = 6000  # per table and step: about what a batch of 512 Criteo rows has
+STEPS = 300
+LAYOUT = DenseLayout.of([("weights", (90_000,), "weight")])
+
+
+def push_of(table: Table, numbers: np.ndarray, rows: np.ndarray) -> Push:
+    keys, no_counts = mixed(numbers.astype(np.uint64)), np.empty((0, 2), np.float32)
+    places = table.pull(keys, rows, no_counts, training=True)
+    return Push(keys, places, np.ones((len(keys), 2), np.float32), np.full_like(rows, 0.01))
+
+
+def measure(dim: int, size: int) -> Figures:
+    """Keys are drawn evenly from the whole table, which is the worst case for the cache."""
+    spec, rows = schema.Table(dim=dim, embedx_threshold=0), np.empty((KEYS, 1 + dim), np.float32)
+    tables = {f"table{n}": Table(f"table{n}", spec, seed=0) for n in range(TABLES)}
+    each = size // TABLES // KEYS * KEYS
+    for table in tables.values():
+        for first in range(0, each, KEYS):
+            table.push([push_of(table, np.arange(first, first + KEYS), rows)], 0, 1.0)
+    blocks, state = range(LAYOUT.blocks), np.zeros((3, LAYOUT.size), np.float32)
+    dense, gradient = DenseShard(LAYOUT, blocks, Optimizer(), state), np.ones(LAYOUT.size, "f4")
+    draw, figures = np.random.default_rng(0), {}
+    for threads in (1, 2):
+        plan = OptimizePlan(tables, dense, blocks, threads, Timers(enabled=False))
+        pull_s = push_s = 0.0
+        for step in range(STEPS):
+            numbers = np.arange(0, each, each // KEYS) + draw.integers(0, each // KEYS, KEYS)
+            began = time.perf_counter()
+            pushes = [[push_of(table, numbers, rows)] for table in tables.values()]
+            pulled = time.perf_counter()
+            plan.run(Update(pushes, [gradient], 512, step, step, 1.0))
+            pull_s, push_s = pull_s + pulled - began, push_s + time.perf_counter() - pulled
+        figures["pulled_per_s"] = STEPS * TABLES * KEYS / pull_s
+        figures[f"pushed_per_s_on_{threads}"] = STEPS * TABLES * KEYS / push_s
+    return figures
+
+
+def run(work: Path) -> Figures:
+    sizes = (100_000, 1_000_000, 10_000_000)
+    return {f"dim {dim}, {size:,} rows": measure(dim, size) for dim in (0, 8, 64) for size in sizes}

@@ -1,0 +1,59 @@
+"""The docs against the product."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import typer
+
+from pdtrain.cli.main import app
+from pdtrain.recipe.fields import fields_of
+from pdtrain.recipe.load import load_recipe
+from pdtrain.recipe.schema import Recipe
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_recipe_reference_is_that_of_the_schema():
+    script = runpy.run_path(str(ROOT / "docs" / "recipe_reference.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run python docs/recipe_reference.py"
+    assert "| `batch_size` |" in script["page"]()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file(page):
+    targets = re.findall(r"\]\((?!https://)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_every_command_and_option_is_documented():
+    text, missing = "".join(page.read_text() for page in PAGES), []
+    commands = typer.main.get_command(app).commands
+    for name, command in (commands | commands["checkpoint"].commands).items():
+        flags = [flag for each in command.params for flag in each.opts if flag.startswith("--")]
+        missing += [word for word in (name, *flags) if word not in text and word != "--checkpoint"]
+    assert missing == []
+
+
+def test_every_recipe_key_that_the_docs_name_exists():
+    unknown = set()
+    for page in PAGES:
+        for section, key in re.findall(r"`(\w+)\.(\w+)[`. ]", page.read_text()):
+            field = fields_of(Recipe).get(section)
+            is_file = key in ("json", "jsonl", "toml", "onnx", "py", "tsv", "csv")
+            is_key = field and field.section and not field.is_named and not is_file
+            if is_key and key not in fields_of(field.section):
+                unknown.add(f"{page.name}: {section}.{key}")
+    assert unknown == set()
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "recipes").glob("*.toml")), ids=lambda p: p.name)
+def test_every_shipped_recipe_fits_the_schema(path):
+    assert load_recipe(path).job.name == path.stem
