@@ -151,6 +151,15 @@ def test_a_resume_falls_back_to_the_last_sound_checkpoint(copy, trained):
     assert job.digest == trained.job().digest
 
 
+def test_a_resume_while_the_storage_is_away_abandons_nothing(copy):
+    job = copy.job()
+    copy.run("checkpoint", "restore", number(job, 6), "--set=cluster.launcher=manual")
+    (job.path / "checkpoints").rename(copy.path / "away")
+    assert "is its storage mounted?" in copy.run(*copy.launching(**copy.same), expect=1).stderr
+    (copy.path / "away").rename(job.path / "checkpoints")
+    assert open_checkpoint(job).manifest.number == 6
+
+
 def test_delete_removes_only_what_nothing_needs(copy):
     job = copy.job()
     assert "head" in copy.run("checkpoint", "delete", number(job, 7), expect=2).stderr

@@ -1,11 +1,12 @@
 """Mistakes are found before a node starts, and a failure leaves nothing behind."""
 
 import signal
+import subprocess
 
 import pytest
 
 from pdtrain.checkpoint.reader import Checkpoint
-from tests.cluster import is_gone, until, write_clicks
+from tests.cluster import COMMAND, is_gone, until, write_clicks
 from tests.launch.evidence import contents, processes_of
 
 
@@ -136,3 +137,27 @@ def test_a_node_that_never_joins_is_named(site):
     site.run(*site.launching(cluster__launcher="manual", cluster__join_timeout="3s"))
     site.start("master", site.job()).finish(1)
     assert "pserver-1 has not joined" in site.job().result["error"]
+
+
+def test_a_job_still_saves_on_ctrl_c_when_nobody_reads_its_output(site):
+    command = [*COMMAND, *map(str, site.launching(train__epochs=10_000))]
+    with subprocess.Popen(
+        command, cwd=site.path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as launcher:
+        try:
+            site.job().at_step(1)
+            launcher.stdout.close()  # as when Ctrl-C has ended `tee` too
+            launcher.send_signal(signal.SIGINT)
+            launcher.wait(60)
+        finally:
+            launcher.kill()
+    result = site.job().result
+    assert (result["state"], "error" in result, result["steps"] > 0) == ("stopped", False, True)
+
+
+def test_the_working_folder_can_be_the_job_directory(site):
+    (folder := site.path / "here").mkdir()
+    inode, command = folder.stat().st_ino, [*COMMAND, "launch", "../recipe.toml", "--job-dir", "."]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    assert folder.stat().st_ino == inode
+    assert (folder / "result.json").exists()

@@ -8,7 +8,7 @@ import pytest
 from pdtrain.checkpoint.reader import open_checkpoint
 from pdtrain.data.dataset import Dataset, concatenate
 from pdtrain.tables.rows import values
-from tests.cluster import until, write_clicks
+from tests.cluster import settings, until, write_clicks
 from tests.launch.evidence import shows_of
 
 
@@ -143,6 +143,14 @@ def test_early_stopping_leaves_the_best_checkpoint_as_the_head(site):
         2000 * best,
         2000 * best,
     )
+
+
+def test_early_stopping_returns_to_the_model_that_a_restore_began_with(site):
+    job = site.train()
+    no_gain = {"train__early_stopping__patience": 1, "train__early_stopping__min_delta": 1.0}
+    site.run("checkpoint", "restore", job, *settings(train__epochs=5, **no_gain))
+    assert len(job.status.history) == 2
+    assert (job.result["best_epoch"], job.result["checkpoint"]) == (1, "checkpoints/000001")
 
 
 def test_a_schedule_scales_every_rate(site):

@@ -1,0 +1,92 @@
+"""Each target as a figure of one benchmark's results, and its bound."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from harness import Figures
+
+
+class Target(NamedTuple):
+    what: str
+    figure: Callable[[Figures], float]
+    least: float | None = None
+    most: float | None = None
+
+    def is_met(self, value: float) -> bool:
+        return value >= self.least if self.most is None else value <= self.most
+
+
+def ratio(one: str, other: str, name: str = "samples_per_s") -> Callable[[Figures], float]:
+    return lambda figures: figures[one][name] / figures[other][name]
+
+
+def behind(one: str, *others: str) -> Callable[[Figures], float]:
+    return lambda figures: max(figures[other]["auc"] for other in others) - figures[one]["auc"]
+
+
+def at(*path: str) -> Callable[[Figures], float]:
+    return lambda figures: at(*path[1:])(figures[path[0]]) if path else float(figures)
+
+
+TARGETS = {
+    "compare": [
+        Target("dnn, examples/s ÷ PyTorch's", ratio("pdtrain dnn", "torch dnn"), least=2),
+        Target("dnn, examples/s ÷ Paddle's", ratio("pdtrain dnn", "paddle dnn"), least=4),
+        Target("dnn ÷ its matrix products", ratio("pdtrain dnn", "matrix products"), least=0.5),
+        Target(
+            "dnn, AUC behind the best", behind("pdtrain dnn", "torch dnn", "paddle dnn"), most=0.005
+        ),
+        Target("lr, examples/s ÷ VW's from text", ratio("pdtrain lr", "vw text"), least=3),
+        Target("lr, examples/s ÷ VW's from its cache", ratio("pdtrain lr", "vw cache"), least=1),
+        Target("lr, AUC behind VW", behind("pdtrain lr", "vw text"), most=0.005),
+        Target(
+            "PyTorch's whole command ÷ dnn's", ratio("torch dnn", "pdtrain dnn", "wall_s"), least=2
+        ),
+        Target("VW's whole command ÷ lr's", ratio("vw text", "pdtrain lr", "wall_s"), least=2),
+        Target(
+            "launch to first step ÷ one cached kernel",
+            lambda f: f["pdtrain lr, index cached"]["first_step_s"] / f["one kernel"]["wall_s"],
+            most=2.5,
+        ),
+        Target(
+            "peak memory ÷ Paddle's", ratio("pdtrain dnn", "paddle dnn", "peak_rss_mb"), most=0.5
+        ),
+    ],
+    "scale": [
+        Target("10 M rows ÷ 1 M, examples/s", ratio("10 M rows", "1 M rows"), least=0.85),
+        Target(
+            "4 × 8 nodes ÷ 1 × 2",
+            ratio("4 pservers, 8 trainers", "1 pserver, 2 trainers"),
+            least=0.6,
+        ),
+        Target(
+            "the master's share of a core",
+            at("4 pservers, 8 trainers", "master_core_share"),
+            most=0.03,
+        ),
+    ],
+    "capacity": [
+        Target("a save's stall ÷ its write", at("save", "stall_share"), most=0.1),
+        Target("a save's memory ÷ the tables'", at("save", "extra_memory_share"), most=0.25),
+        Target("a delta ÷ its changed rows", at("save", "delta_per_changed_bytes"), most=1.5),
+        Target(
+            "100 M keys: GB to train and save", at("100 M keys", "train_and_save_peak_gb"), most=12
+        ),
+        Target("100 M keys: GB to restore", at("100 M keys", "restore_peak_gb"), most=12),
+    ],
+    "recovery": [
+        Target("kills", at("kills"), least=100),
+        Target("the same digest", at("same_digest"), least=1),
+        Target("seconds from a trainer's kill, longest", at("trainer_longest_s"), most=1),
+        Target("seconds from a pserver's kill, longest", at("pserver_longest_s"), most=5),
+    ],
+    "tables": [
+        Target("bytes per admitted row", at("bytes_per_admitted_row"), most=100),
+        Target("bytes per other row", at("bytes_per_bare_row"), most=64),
+    ],
+    "formats": [Target("formats that are too slow", lambda f: len(f["missed"]), most=0)],
+    "timers": [
+        Target("timers' cost for lr", at("lr_timer_cost"), most=0.02),
+        Target("timers' cost for deepfm", at("deepfm_timer_cost"), most=0.02),
+    ],
+}
