@@ -1,5 +1,6 @@
 """The `pdtrain` command. Commands import what they need when they run, so `--help` stays quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -64,6 +65,7 @@ def main() -> None:
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = "1"
     os.environ.setdefault("SPT_NOENV", "1")  # a process title must not overwrite the environment
+    gc.set_threshold(100_000)  # importing numba makes objects by the million, and frees few
     try:
         app(prog_name="pdtrain")
     except PdtrainError as error:
