@@ -21,7 +21,9 @@ def key(namespace: str, text: str) -> int:
 
 
 def namespace_of(data: Data, column: str) -> str:
-    return data.namespaces.get(column, column)
+    """A table's columns are found in any letter case, so their case must not change a key."""
+    namespace = data.namespaces.get(column, column)
+    return namespace.lower() if data.format in ("criteo", "csv", "parquet") else namespace
 
 
 def key_rule(recipe: Recipe) -> dict[str, object]:

@@ -95,6 +95,13 @@ def test_a_variant_gives_the_rows_of_the_clean_file(tmp_path, name):
     assert rows_of(write(tmp_path / "variant.csv", content), **ROLES, **settings) == clean
 
 
+def test_the_case_of_a_header_changes_no_key_where_the_recipe_names_no_slot(tmp_path):
+    clean = write(tmp_path / "clean.csv", CLEAN)
+    upper = write(tmp_path / "upper.csv", VARIANTS["another case"])
+    roles = {name: columns for name, columns in ROLES.items() if name != "sparse"}
+    assert rows_of(upper, **roles) == rows_of(clean, **roles)
+
+
 def test_files_in_different_dialects_shuffle_as_clean_ones_do(tmp_path):
     names = ["tabs", "another order", "UTF-16", "decimal commas", "title rows"]
     mixed = [write(tmp_path / f"{name}.csv", VARIANTS[name]) for name in names]
