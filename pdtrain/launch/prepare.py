@@ -83,6 +83,7 @@ def prepare_restore(
     is_fork = owner is None or os.path.realpath(job.path) != os.path.realpath(owner.path)
     if is_fork:
         create.refuse_occupied(job)
+        _refuse_unasked_code(checkpoint, owner, overrides)
     recipe = _changed(
         checkpoint,
         checkpoint.recipe if is_fork else load_recipe(job.recipe),
@@ -194,6 +195,22 @@ def _check_same_source(job: JobDir, spec: JobSpec, argument: str) -> None:
         f"--from {argument} starts a new job, but {job} exists and was started {origin}; "
         "choose another --job-dir or job.name"
     )
+
+
+def _refuse_unasked_code(
+    checkpoint: Checkpoint, owner: JobDir | None, overrides: Sequence[str]
+) -> None:
+    """A torch model's file runs only if the user, or the job's own recipe, names it."""
+    model = checkpoint.recipe.model
+    if model.kind != "torch" or (owner and load_recipe(owner.recipe).model.file == model.file):
+        return
+    unnamed = replace(checkpoint.recipe, model=replace(model, file=None))
+    if with_overrides(unnamed, overrides).model.file is None:
+        raise recipe_error(
+            "model.file",
+            f"the checkpoint names {model.file}, and code is never run on a checkpoint's word. "
+            "Name the file that you trust with --set model.file=FILE",
+        )
 
 
 def _changed(

@@ -111,7 +111,7 @@ def test_criteo_agrees_with_splitting_at_tabs(path, rows):
         Row(
             int(y),
             [float32(count or 0) for count in counts],
-            [[(key(f"C{slot}", text), 1)] for slot, text in enumerate(ids, 1)],
+            [[(key(f"c{slot}", text), 1)] for slot, text in enumerate(ids, 1)],
         )
         for y, counts, ids in rows
     ]

@@ -86,6 +86,10 @@ def test_the_torch_example_survives_kills(site):
     assert restarts(job) == {"pserver-1": 1, "trainer-0": 1}
     assert job.digest == site.job("calm").digest
 
+    shutil.copytree(site.job("calm").path / "checkpoints/000001", site.path / "downloaded")
+    refused = site.run("checkpoint", "restore", "downloaded", "--job-dir", "new", expect=2)
+    assert "--set model.file" in refused.stderr
+
 
 def test_deaths_at_once_during_a_save_and_during_a_recovery(long_site, undisturbed):
     job, launcher = long_site.begin(cluster__failure_timeout="60s", **TWO_EPOCHS, **OFTEN)
