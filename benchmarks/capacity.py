@@ -57,21 +57,29 @@ def saving(work: Path) -> Figures:
     write_s = max(float(re.findall(r"wrote .* in ([\d.]+) s", log)[0]) for log in logs)
     stall_s = max(float(re.findall(r"held pushes for ([\d.]+) s", log)[0]) for log in logs)
     table_bytes = sum(size.bytes for each in pserver_vitals(job) for size in each.tables.values())
-    full, delta = (Checkpoint(str(job.path / "checkpoints" / f"00000{n}")) for n in (1, 2))
-    assert (full.manifest.kind, delta.manifest.kind) == ("full", "delta")
-    # Each example has keys of its own, so the examples between the two tell the changed rows.
-    changed = min(SLOTS * (delta.manifest.examples - full.manifest.examples), 10_000_016)
-    full_bytes, delta_bytes = (sum(f.bytes for f in c.manifest.files) for c in (full, delta))
     return {
-        "rows": full.manifest.tables["features"],
+        "rows": open_checkpoint(job.path).manifest.tables["features"],
         "write_s": write_s,
         "stall_s": stall_s,
         "stall_share": stall_s / write_s,
         "extra_memory_share": (peak - before) / table_bytes,
-        "changed_rows": changed,
-        "delta_per_changed_bytes": delta_bytes
-        / (changed * full_bytes / full.manifest.tables["features"]),
-    }
+    } | small_delta(job)
+
+
+def small_delta(job: JobDir) -> Figures:
+    """Train on for a few steps. Each example has keys of its own, which tells the changed rows."""
+    often = ["--set=checkpoint.every=20", "--set=checkpoint.keep=100"]
+    with running(
+        [*PDTRAIN, "checkpoint", "restore", str(job.path), *often], stderr=subprocess.DEVNULL
+    ):
+        status_when(job, lambda status: status.checkpoint >= 4)
+    delta, parent, *_, full = (
+        link.manifest for link in Checkpoint(str(job.path / "checkpoints" / "000004")).chain
+    )
+    changed = SLOTS * (delta.examples - parent.examples)
+    full_bytes, delta_bytes = (sum(each.bytes for each in m.files) for m in (full, delta))
+    row_bytes = full_bytes / full.tables["features"]
+    return {"changed_rows": changed, "delta_per_changed_bytes": delta_bytes / (changed * row_bytes)}
 
 
 def hundred_million(work: Path) -> Figures:
