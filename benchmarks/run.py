@@ -66,9 +66,8 @@ def main() -> int:
             plot(figures, work / "performance.svg")
     for target, value in verdicts:
         bound = f"≥ {target.least}" if target.most is None else f"≤ {target.most}"
-        print(
-            f"{target.what:44} {value:9.4g} {bound:>8}  {'met' if target.is_met(value) else 'MISSED'}"
-        )
+        verdict = "met" if target.is_met(value) else "MISSED"
+        print(f"{target.what:44} {value:9.4g} {bound:>8}  {verdict}")
     return int(not all(target.is_met(value) for target, value in verdicts))
 
 

@@ -1,11 +1,10 @@
 """How much memory the pservers will need, estimated from a sample of the data."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from pdtrain.core.dense_layout import BLOCK
-from pdtrain.core.errors import recipe_error
+from pdtrain.core.errors import InputError, recipe_error, too_many_bad_rows
 from pdtrain.data.dataset import Dataset, concatenate
 from pdtrain.models.network import Network
 from pdtrain.recipe.schema import Recipe
@@ -25,9 +24,8 @@ class Estimate:
     most_bytes: int
 
 
-def estimate_memory(recipe: Recipe, say: Callable[[str], None]) -> Estimate:
+def estimate_memory(recipe: Recipe, train: Dataset) -> Estimate:
     """Distinct keys grow as a power of the rows; the sample and its half give the exponent."""
-    train = Dataset(recipe, "train", None, lambda path: say(f"indexing {path}"))
     if train.plan.rows == 0:
         raise recipe_error("data.train", "these files hold no rows")
     network, plan, parts = Network(recipe, Timers(enabled=False)), train.plan, []
@@ -36,6 +34,8 @@ def estimate_memory(recipe: Recipe, say: Callable[[str], None]) -> Estimate:
         if sum(map(len, parts)) >= _SAMPLE_ROWS:
             break
     sample = concatenate(parts)
+    if len(sample.bad) > (limit := recipe.data.max_bad_rows):
+        raise InputError(too_many_bad_rows(str(sample.bad[0]), limit))
     half = sample.rows(0, len(sample) // 2) if len(sample) > 1 else sample
     keys, least, most = {}, 0, 0
     for (name, table), in_whole, in_half in zip(

@@ -1,6 +1,6 @@
 """All that is checked before a cluster starts. It resolves the recipe, and writes nothing."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -34,18 +34,16 @@ def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> Checked:
     What the recipe leaves to inference is taken from `earlier`, the recipe of the model that it
     continues.
     """
-    problems, notices = list(_setting_problems(recipe)), list[str]()
+    problems = list(_setting_problems(recipe))
     if earlier and recipe.model.classes is None and recipe.model.task == earlier.model.task:
         recipe = replace(recipe, model=replace(recipe.model, classes=earlier.model.classes))
-    stages: list[Callable[[Recipe], tuple[Recipe, list[str]]]] = [
-        lambda each: resolve_data(each, earlier.data if earlier else None),
-        resolve_tables,
-        lambda each: (check_model(each), []),
-    ]
     try:
-        for stage in stages:  # each needs what the one before has resolved
-            recipe, more = stage(recipe)
-            notices += more
+        recipe, notices = resolve_data(recipe, earlier.data if earlier else None)
+    except RecipeError as error:
+        raise RecipeError([*problems, *error.problems, *_table_problems(recipe)]) from None
+    try:
+        recipe, more = resolve_tables(recipe)
+        recipe, notices = check_model(recipe), notices + more
     except RecipeError as error:
         problems += error.problems
     if problems:
@@ -56,6 +54,18 @@ def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> Checked:
     if recipe.lanes_notice:
         notices.append(recipe.lanes_notice)
     return Checked(recipe, notices)
+
+
+def _table_problems(recipe: Recipe) -> list[Problem]:
+    """Check the tables without the data, by taking the embeddings' slots on trust."""
+    slots = [slot for each in recipe.model.embeddings.values() for slot in each.slots] or ["*"]
+    try:
+        resolve_tables(
+            replace(recipe, data=replace(recipe.data, sparse=list(dict.fromkeys(slots))))
+        )
+    except RecipeError as error:
+        return error.problems
+    return []
 
 
 def _try_on_first_rows(recipe: Recipe) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pdtrain.cli.options import Json, Overrides, RecipeArgument
 from pdtrain.cli.output import announce_compilation, out, plain, say, show, show_json, size, table
-from pdtrain.core.errors import RecipeError
+from pdtrain.core.errors import InputError, Problem, RecipeError
 
 if TYPE_CHECKING:
     from pdtrain.check.memory import Estimate
@@ -21,13 +21,22 @@ def check(recipe: RecipeArgument, overrides: Overrides = None, as_json: Json = F
         announce_compilation()
         from pdtrain.check.memory import estimate_memory
         from pdtrain.check.recipe import check_recipe
+        from pdtrain.launch.create import open_data
+        from pdtrain.launch.launcher import launcher_for
+        from pdtrain.launch.prepare import default_job
 
         checked = check_recipe(asked)
-    except RecipeError as error:
+        launcher_for(default_job(asked), checked.recipe).check(dry_run=True)
+        estimate = estimate_memory(checked.recipe, open_data(checked.recipe, None, say)[0])
+    except InputError as error:
         if as_json:
-            show_json({"problems": error.problems})
+            problems = (
+                error.problems
+                if isinstance(error, RecipeError)
+                else [Problem(str(recipe), str(error))]
+            )
+            show_json({"problems": problems})
         raise
-    estimate = estimate_memory(checked.recipe, say)
     for notice in checked.notices:
         say(notice, "yellow")
     if as_json:

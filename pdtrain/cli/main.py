@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 from typing import Annotated, Any
 
@@ -71,8 +70,6 @@ def main() -> None:
     except PdtrainError as error:
         show_error(error)
         sys.exit(error.exit_status)
-    except BrokenPipeError:
-        os._exit(128 + signal.SIGPIPE)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         show_error(PdtrainError(f"{where}{error.strerror or error}"))

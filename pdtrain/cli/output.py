@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import signal
 import sys
 
 import msgspec
@@ -100,6 +101,11 @@ def metrics_text(metrics: dict[str, int | float | None]) -> str:
     )
     bad = f" ({metrics['bad_rows']:,} bad)" if metrics.get("bad_rows") else ""
     return f"{figures} on {metrics['rows']:,} rows{bad}"
+
+
+def end_with_the_reader() -> None:
+    """For a command that only prints: end quietly, as `cat` does, once nobody reads on."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 
 
 def announce_compilation() -> None:

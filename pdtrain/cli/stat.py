@@ -9,7 +9,7 @@ import msgspec
 import typer
 
 from pdtrain.cli.options import Json, NewestJob
-from pdtrain.cli.output import out, plain, say, show, show_json
+from pdtrain.cli.output import end_with_the_reader, out, plain, say, show, show_json
 from pdtrain.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def stat(
     from pdtrain.control.jobs import newest_job
     from pdtrain.control.survey import survey
 
+    end_with_the_reader()
     found = newest_job(job)
     if trace:
         if watch or as_json:
@@ -108,6 +109,7 @@ def logs(
     from pdtrain.control.jobs import newest_job
     from pdtrain.control.logs import merged_lines
 
+    end_with_the_reader()
     found, count = newest_job(job), 0
     for line in merged_lines(found, node or [], follow):
         count += 1

@@ -45,7 +45,7 @@ def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, l
         raise recipe_error("data.eval", f"there are no rows in {_some(data.eval)}")
     _parse(recipe, train, notices, groups=bool(data.eval_fraction))
     _parse(recipe, evaluation, notices, groups=True)
-    if earlier is None:
+    if earlier is None or (earlier.train, earlier.positive) != (data.train, data.positive):
         check_positives(data, sample)
     return recipe, notices
 

@@ -66,9 +66,15 @@ def resolve_roles(data: Data, sample: Sample, earlier: Data | None, notices: lis
             [Problem("data.train", f'{text}; check that the format is "{data.format}"')]
         )
     known = list(earlier.columns or names) if earlier else names
+    if earlier and not traits.named:
+        known = list(data.columns or known)  # what is stored, so a resume chooses as this run does
     if traits.named:  # a slot need not occur in today's sample
         names = list(dict.fromkeys([*known, *names]))
-    choices = Columns(known, exact=traits.named)
+    # A column that is gone matters only if the model reads it.
+    needed = Columns(
+        [*names, *(earlier.dense or ()), *(earlier.sparse or ())] if earlier else names
+    )
+    choices = Columns([name for name in known if needed.find(name)], exact=traits.named)
     finder = _Finder(Columns(names, exact=traits.named), choices)
     if traits.named and (new := [name for name in names if not choices.find(name)]):
         notices.append(f"ignoring the new column(s) {', '.join(new)}")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from pdtrain.core.batch import BadRow, Batch
@@ -21,7 +22,7 @@ from pdtrain.data.paths import expand
 from pdtrain.data.records import blocks
 from pdtrain.data.scaling import Scaling
 from pdtrain.data.scan import padded
-from pdtrain.data.source import open_source
+from pdtrain.data.source import Source, open_source
 from pdtrain.recipe.data import Data, bucket_slot
 from pdtrain.recipe.schema import Recipe
 
@@ -49,16 +50,14 @@ def stream(
 
     A path may be a folder or a glob, and `-` is standard input.
     """
-    files = [
-        file
-        for path in paths
-        for file in ([path] if path == "-" or _is_pipe(path) else expand(path))
-    ]
+    files = files_of(paths)
     waiting: list[Piece] = []
     room = rows
     for number, path in enumerate(files):
         with open_source(path, recipe.data.encoding) as source:
             layout, parser = layout_of(source, recipe.data), None
+            if FORMATS[layout.format].named:
+                _require_a_known_slot(source, recipe.data)
             # Without labels a row may well be all empty, and it must get its prediction.
             for block in blocks(source, layout, source.chunks(), keep_empty=not labels):
                 if parser is None:
@@ -90,6 +89,25 @@ def stream(
                         waiting, room = [], rows
     if waiting:
         yield _join(waiting)
+
+
+def files_of(paths: Sequence[str]) -> list[str]:
+    return [
+        file
+        for path in paths
+        for file in ([path] if path == "-" or _is_pipe(path) else expand(path))
+    ]
+
+
+def _require_a_known_slot(source: Source, data: Data) -> None:
+    """Such a format passes over unknown slots, so a file of nothing else would seem to be read."""
+    found = set(layout_of(source, replace(data, columns=None)).columns)
+    others = sorted(found - set(data.columns or ()))
+    if others and found.isdisjoint([*(data.dense or ()), *(data.sparse or ())]):
+        raise InputError(
+            f"{source.name} has none of the model's slots, but {', '.join(others[:5])}; "
+            f"the model reads {', '.join((data.sparse or data.dense or [])[:5])}"
+        )
 
 
 def _is_pipe(path: str) -> bool:

@@ -76,14 +76,20 @@ def fork(recipe: Recipe, source: Checkpoint) -> Seed:
     return Seed("fork", position, tables, source.dense(), source.manifest.scaling, source)
 
 
-def from_paddle(recipe: Recipe, folder: Path) -> Seed:
-    from pdtrain.paddle.saved import read_paddle
+def from_paddle(recipe: Recipe, folder: Path, say: Say) -> Seed:
+    from pdtrain.paddle.saved import read_paddle, read_scaling
 
     network = Network(recipe, Timers(enabled=False))
     tables, parameters = read_paddle(folder, recipe, network.layout)
     dense = np.zeros((1 + state_arrays(recipe.train.optimizer), network.layout.size), np.float32)
     dense[0] = network.initial_dense() if parameters is None else parameters
-    return Seed("import", Position((Progress(),) * recipe.lanes), tables, dense)
+    scaling = read_scaling(folder, recipe.data.dense_width)  # only an export of ours has one
+    if scaling is None and recipe.tables and not recipe.data.raw_keys:
+        say(
+            "warning: Paddle's keys are the ids that it was fed, and this recipe hashes its ids, "
+            "so none will match an imported row. Set data.raw_keys = true"
+        )
+    return Seed("import", Position((Progress(),) * recipe.lanes), tables, dense, scaling)
 
 
 def refuse_occupied(job: JobDir) -> None:

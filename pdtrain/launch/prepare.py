@@ -17,6 +17,7 @@ from pdtrain.control.checkpoints import owner_of
 from pdtrain.control.client import ask
 from pdtrain.control.jobs import is_running, take_charge
 from pdtrain.core.errors import InputError, PdtrainError, RecipeError, recipe_error
+from pdtrain.data.keys import namespace_of
 from pdtrain.data.stamp import FileStamp
 from pdtrain.launch import create
 from pdtrain.launch.create import Say
@@ -58,6 +59,10 @@ def prepare_launch(
         changes = differences(earlier.recipe, recipe)
         if misfits := [each for each in changes if each.change == "fixed"]:
             raise RecipeError([each.as_problem(earlier.location) for each in misfits])
+        for column in recipe.data.sparse or ():
+            if namespace_of(recipe.data, column) != namespace_of(earlier.recipe.data, column):
+                text = f"this format makes other keys for {column} than the model was trained with"
+                raise recipe_error("data.format", f"{text}; use {earlier.recipe.data.format}")
     if not dry_run:
         seed = create.next_day(recipe, earlier) if earlier else None
         recipe = create.create_job(job, recipe, seed, say)
@@ -68,7 +73,7 @@ def prepare_launch(
 def import_paddle(folder: Path, recipe: Recipe, job: JobDir, say: Say) -> None:
     create.refuse_occupied(job)
     recipe = _checked(recipe, None, say)
-    create.create_job(job, recipe, create.from_paddle(recipe, folder), say)
+    create.create_job(job, recipe, create.from_paddle(recipe, folder, say), say)
 
 
 def prepare_restore(
@@ -147,6 +152,8 @@ def _resume(asked: Recipe, job: JobDir, source: str | None, say: Say, dry_run: b
         take_charge(job)
     elif is_running(job):
         raise InputError(f"the job {job} is already running")
+    else:
+        say("a dry run does not compare the content of the training files with the job's")
     spec, stored, record = read_spec(job), load_recipe(job.recipe), read_record(job.ledger())
     if source:
         _check_same_source(job, spec, source)

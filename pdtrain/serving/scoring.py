@@ -9,7 +9,7 @@ import numpy as np
 
 from pdtrain.core.batch import BadRow
 from pdtrain.core.errors import InputError, PdtrainError
-from pdtrain.data.stream import Piece, stream
+from pdtrain.data.stream import Piece, files_of, stream
 from pdtrain.serving.predictor import Predictor
 from pdtrain.storage import files
 from pdtrain.telemetry.metrics import Tally
@@ -64,7 +64,7 @@ def check_output(output: str, inputs: Sequence[str]) -> None:
         raise InputError(f"--output {output} is a folder; name a file")
     if not os.path.isdir(os.path.dirname(os.path.realpath(output))):
         raise InputError(f"--output {output}: its folder does not exist")
-    if os.path.realpath(output) in map(os.path.realpath, inputs):
+    if os.path.realpath(output) in map(os.path.realpath, files_of(inputs)):
         raise InputError(f"--output {output} is also an input; choose another file")
 
 

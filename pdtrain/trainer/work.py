@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pdtrain.core.arrays import F32x2
+from pdtrain.core.arrays import F32, F32x2
 from pdtrain.core.batch import BadRow, Batch
 from pdtrain.core.buckets import share_of
 from pdtrain.core.dense_layout import BLOCK
@@ -88,7 +88,8 @@ class GradientWork:
             )
             if not np.isfinite(predictions).all():
                 raise PdtrainError(diverged("a prediction on the eval data is not finite"))
-            tally.add(predictions, batch.labels, batch.weights, batch.groups, len(batch.bad))
+            weights = self._eval_weights(batch)
+            tally.add(predictions, batch.labels, weights, batch.groups, len(batch.bad))
         self.lap("wait/evaluate")
         return tally.to_bytes()
 
@@ -97,6 +98,14 @@ class GradientWork:
 
     def release(self, lane: int) -> None:
         self._tasks.pop(lane, None)
+
+    def _eval_weights(self, batch: Batch) -> F32:
+        """Held-out rows are downsampled like the training rows, and predictions are not."""
+        data = self._recipe.data
+        if not data.eval_fraction or data.negative_rate == 1:
+            return batch.weights
+        weights = np.where(batch.labels == 0, 1 / data.negative_rate, 1).astype(np.float32)
+        return weights * batch.weights if len(batch.weights) else weights
 
     def _task(self, lane: int, epoch: int, task: int) -> Task:
         if lane not in self._tasks or self._tasks[lane][0] != (epoch, task):

@@ -26,10 +26,11 @@ def test_a_mistake_in_the_recipe_exits_2_and_writes_nothing(site, override, word
 
 
 def test_check_reports_independent_problems_together(site):
-    mistakes = ["train.mode=geo", "cluster.wire=fp16", "tables.spare.dim=4"]
+    mistakes = ["train.mode=geo", "cluster.wire=fp16", "tables.spare.dim=4", "data.label=clik"]
     done = site.run("check", "recipe.toml", *(f"--set={each}" for each in mistakes), expect=2)
     assert "cluster.wire" in done.stderr
     assert "tables.spare" in done.stderr
+    assert "data.label" in done.stderr
 
 
 def test_check_shows_what_it_filled_in_and_estimates_the_keys(site):
@@ -68,6 +69,7 @@ def test_a_malformed_row_is_named_and_may_be_allowed(site):
     write_clicks(site.path / "train.csv", 60_000)
     spoil(site.path / "train.csv", 41_234, 59_000)
     wide = {"train__batch_size": 1024, "train__epochs": 2}
+    assert "train.csv:" in site.run("check", "recipe.toml", expect=2).stderr  # it reads further
     failed = site.run(*site.launching(**wide), expect=1).stderr
     assert "train.csv:41234" in failed or "train.csv:59000" in failed
     site.run(*site.launching(data__max_bad_rows=1, **wide), expect=1)
