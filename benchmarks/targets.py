@@ -86,7 +86,8 @@ TARGETS = {
     ],
     "formats": [Target("formats that are too slow", lambda f: len(f["missed"]), most=0)],
     "timers": [
-        Target("timers' cost for lr", at("lr_timer_cost"), most=0.02),
-        Target("timers' cost for deepfm", at("deepfm_timer_cost"), most=0.02),
+        Target("timers' cost for lr", at("lr_counted_cost"), most=0.02),
+        Target("timers' cost for deepfm", at("deepfm_counted_cost"), most=0.02),
+        Target("seconds of stat, beside a running job", at("stat_s_running"), most=0.5),
     ],
 }

@@ -15,6 +15,11 @@ from pathlib import Path
 
 import psutil
 
+from pdtrain.net.posted import read_status
+from pdtrain.storage.job_dir import JobDir
+from pdtrain.telemetry.pauses import PauseMeter
+from pdtrain.telemetry.timers import Timers
+
 PDTRAIN = [sys.executable, "-m", "pdtrain"]
 MODELS = ("lr", "deepfm")  # the shortest step, where timers weigh most, and the usual one
 EPOCHS = {"lr": 3, "deepfm": 1}
@@ -53,6 +58,32 @@ def timer_cost(recipe: Path, job: Path, model: str, pairs: int) -> dict[str, obj
     }
 
 
+def counted_cost(job: Path) -> float:
+    """Price what the timers did in a finished job, as a share of its nodes' CPU time.
+
+    A machine whose speed drifts hides a cost of a percent from any pair of runs.
+    """
+    nodes = [node.vitals for node in read_status(JobDir.at(job)).nodes]
+    timers, names = Timers(), [f"timer{number}" for number in range(20)]
+    spans, began = [timers.span(name) for name in names], time.process_time()
+    for step in range(1, 10_001):
+        for span in spans:
+            with span:
+                pass
+        if step % 100 == 0:  # a heartbeat
+            timers.summaries()
+    per_sample = (time.process_time() - began) / (10_000 * len(spans))
+    meter = PauseMeter()
+    time.sleep(1)  # its kernel loads
+    began = time.process_time()
+    time.sleep(2)
+    per_second = (time.process_time() - began) / 2
+    meter.close()
+    samples = sum(timer.count for vitals in nodes for timer in vitals.timers.values())
+    cost = samples * per_sample + sum(vitals.uptime_s for vitals in nodes[1:]) * per_second
+    return round(cost / sum(vitals.cpu_s for vitals in nodes), 4)
+
+
 def stat_seconds(job: Path, *options: str) -> float:
     lengths = []
     for _ in range(STAT_CALLS):
@@ -83,6 +114,8 @@ def run(work: Path, pairs: int = PAIRS) -> dict[str, object]:
     figures: dict[str, object] = {}
     for model in MODELS:
         figures |= timer_cost(recipe, job, model, pairs)
+        launch(recipe, job, model__kind=model)
+        figures[f"{model}_counted_cost"] = counted_cost(job)
     figures["stat_s_ended"] = stat_seconds(job)
     figures["stat_json_s_ended"] = stat_seconds(job, "--json")
     figures["stat_s_running"], _ = while_running(recipe, job, 2, 2)
