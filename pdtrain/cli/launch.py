@@ -65,6 +65,7 @@ def run(prepared: "Prepared", detached: bool) -> None:
         raise typer.Exit(show_result(job))
     launcher = launcher_for(job, prepared.recipe)
     if not launcher.is_followed:
+        launcher.start()
         say("start these, in any order; add --bind HOST to each for a job on several hosts:")
         show(launcher.describe())
     elif detached:

@@ -1,6 +1,7 @@
 """The `pdtrain` command. Commands import what they need when they run, so `--help` stays quick."""
 
 import gc
+import io
 import os
 import sys
 from typing import Annotated, Any
@@ -65,6 +66,8 @@ def main() -> None:
         os.environ[variable] = "1"
     os.environ.setdefault("SPT_NOENV", "1")  # a process title must not overwrite the environment
     gc.set_threshold(100_000)  # importing numba makes objects by the million, and frees few
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every locale can spell every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="pdtrain")
     except PdtrainError as error:

@@ -1,9 +1,9 @@
 """Where commands write: results to standard output, progress and errors to standard error."""
 
 import contextlib
+import json
 import re
 import signal
-import sys
 
 import msgspec
 from rich import box
@@ -45,7 +45,7 @@ def show(message: object, style: str = "") -> None:
 
 
 def show_json(value: object) -> None:
-    sys.stdout.write(msgspec.json.format(msgspec.json.encode(value), indent=2).decode() + "\n")
+    print(json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2))
 
 
 def table(*headers: str, right: tuple[str, ...] = (), title: str | None = None) -> Table:

@@ -3,6 +3,7 @@
 import shlex
 
 from pdtrain.launch.launcher import Launcher, node_arguments, wanted_nodes
+from pdtrain.launch.node import warm_up
 
 
 class ManualLauncher(Launcher):
@@ -13,4 +14,4 @@ class ManualLauncher(Launcher):
         return "\n".join(shlex.join(["pdtrain", *command]) for command in commands)
 
     def start(self) -> None:
-        pass
+        warm_up(self.recipe)  # so that nodes which share this cache compile nothing

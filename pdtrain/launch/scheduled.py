@@ -69,7 +69,10 @@ class ScheduledLauncher(Launcher):
                 )
 
     def start(self) -> None:
+        from pdtrain.launch.node import warm_up  # `wait` and `stop` have no use for numba
+
         self.check()
+        warm_up(self.recipe)  # so that nodes which share this cache compile nothing
         submission = self.new_submission()
         jobs.write_submission(self.job, submission)  # first, so that no run goes unrecorded
         try:
