@@ -192,9 +192,10 @@ class GeoShare(GradientShare):
 
     def apply(self, pushes: list[LanePush], step: int, updates: int) -> None:
         self._timers.lap("receive")
+        # Every lane moves the dense parameters in every round, but only some move a given row.
         share = 1 / self._recipe.lanes
         for push in pushes:
             for table, each in zip(self.tables.values(), push.tables, strict=True):
-                table.merge_state(each.keys, each.counts, each.gradients, share, step)
+                table.merge_state(each.keys, each.counts, each.gradients, share**0.5, step)
             self.dense.merge_state(push.dense, share)
         self._timers.lap("optimize")
