@@ -22,6 +22,7 @@ from pdtrain.models.network import Network
 from pdtrain.net.frames import Array
 from pdtrain.net.wire import Codec, codec_for, take
 from pdtrain.pserver.plan import OptimizePlan, Update
+from pdtrain.recipe import tables as schema
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.dense import DenseShard
 from pdtrain.tables.rows import state_arrays
@@ -181,6 +182,11 @@ class GeoShare(GradientShare):
         super().__init__(recipe, layout, index, head, threads, timers)
         self._push_widths = [table.state_width for table in self.tables.values()]
         self._dense_shape = self.dense.state.shape
+        # Only some lanes move a given row in a round, so a change may count for more than
+        # 1 / lanes. That would make a moving average overshoot; Adagrad keeps only sums.
+        self._shares = [
+            recipe.lanes ** (-0.5 if _is_adagrad(spec) else -1) for spec in recipe.tables.values()
+        ]
 
     def pull(self, keys: list[U64]) -> tuple[Pulled, Sequence[Array]]:
         arrays = []
@@ -192,10 +198,14 @@ class GeoShare(GradientShare):
 
     def apply(self, pushes: list[LanePush], step: int, updates: int) -> None:
         self._timers.lap("receive")
-        # Every lane moves the dense parameters in every round, but only some move a given row.
-        share = 1 / self._recipe.lanes
         for push in pushes:
-            for table, each in zip(self.tables.values(), push.tables, strict=True):
-                table.merge_state(each.keys, each.counts, each.gradients, share**0.5, step)
-            self.dense.merge_state(push.dense, share)
+            for table, each, share in zip(
+                self.tables.values(), push.tables, self._shares, strict=True
+            ):
+                table.merge_state(each.keys, each.counts, each.gradients, share, step)
+            self.dense.merge_state(push.dense, 1 / self._recipe.lanes)
         self._timers.lap("optimize")
+
+
+def _is_adagrad(spec: schema.Table) -> bool:
+    return all(spec.rule(part).name == "adagrad" for part in ("embed_w", "embedx"))
