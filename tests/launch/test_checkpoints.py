@@ -180,7 +180,7 @@ def test_launching_a_finished_job_prints_its_result_and_names_changes(trained):
 
 
 def test_stop_and_resume_change_no_bit_and_changed_files_are_refused(long_site, undisturbed):
-    site, job, many = long_site, long_site.job(), {"train__epochs": 8}
+    site, job, many = long_site, long_site.job(), {"train__epochs": 12}
     site.run(*site.launching(**many), "--detach")
     job.at_step(1)
     job.signal("trainer-0", number=signal.SIGSTOP)  # holds the job while commands are tried
@@ -190,7 +190,7 @@ def test_stop_and_resume_change_no_bit_and_changed_files_are_refused(long_site, 
     site.run("stop")
     waiting.finish(3)
     assert job.result["state"] == "stopped"
-    assert 0 < job.result["steps"] == open_checkpoint(job).manifest.step < 4000
+    assert 0 < job.result["steps"] == open_checkpoint(job).manifest.step < 6000
     until(lambda: not processes_of(job), "the launcher to end")
 
     data = (site.path / "train.csv").read_text()

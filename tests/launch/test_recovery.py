@@ -174,7 +174,7 @@ def test_a_busy_node_is_not_taken_for_a_dead_one(site):
 
 
 def test_scaling_changes_no_bit(long_site, undisturbed):
-    site, many = long_site, {"train__epochs": 8}
+    site, many = long_site, {"train__epochs": 12}
     job, launcher = site.begin(**many)
 
     def running(count):
