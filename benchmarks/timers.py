@@ -8,19 +8,18 @@ import json
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import psutil
+from harness import PDTRAIN
 
 from pdtrain.net.posted import read_status
 from pdtrain.storage.job_dir import JobDir
 from pdtrain.telemetry.pauses import PauseMeter
 from pdtrain.telemetry.timers import Timers
 
-PDTRAIN = [sys.executable, "-m", "pdtrain"]
 MODELS = ("lr", "deepfm")  # the shortest step, where timers weigh most, and the usual one
 EPOCHS = {"lr": 3, "deepfm": 1}
 PAIRS = 7

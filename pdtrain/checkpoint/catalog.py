@@ -52,6 +52,12 @@ class Catalog(msgspec.Struct, frozen=True):
     def head_entry(self) -> Entry | None:
         return None if self.head is None else self.entries[self.head]
 
+    @property
+    def head_counts(self) -> tuple[int, int]:
+        """The head's step and examples; zeros before the first checkpoint."""
+        head = self.head_entry
+        return (head.step, head.examples) if head else (0, 0)
+
     def line(self) -> list[Entry]:
         """Return the head and its ancestors, newest first. All others are abandoned."""
         line, number = [], self.head

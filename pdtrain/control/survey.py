@@ -91,8 +91,7 @@ def _with_status(report: Report, status: Status, age: float, is_current: bool) -
         identity, vitals = node.identity, node.vitals
         state, waiting = _node_state(node, report.state, is_current), None
         if (wait := vitals.wait) and is_current and state == "running":
-            others = [node_name("pserver", index) for index in sorted(wait.pservers)]
-            others += dict.fromkeys(holders[lane] for lane in wait.lanes if lane in holders)
+            others = wait.awaited(holders)
             since = status.time - node.silent_s - wait.seconds
             waiting = Waiting(wait.what, tuple(others), round(wait.seconds, 3), round(since, 3))
         nodes.append(

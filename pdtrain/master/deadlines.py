@@ -70,8 +70,7 @@ def waiting_for(state: State) -> str:
     waits = []
     for member in state.members:
         if (wait := member.vitals.wait) and state.members.is_alive(member):
-            others = [node_name("pserver", n) for n in wait.pservers]
-            others += dict.fromkeys(holders[lane] for lane in wait.lanes if lane in holders)
+            others = wait.awaited(holders)
             source = f" from {', '.join(others[:3])}" if others else ""
             waits.append(f"{wait.what}{source} (at {member.identity.name})")
     if saving := state.generation.saving:

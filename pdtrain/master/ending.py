@@ -48,8 +48,7 @@ def end_from_outside(job: JobDir, state: EndState, error: str) -> None:
     ledger, spec = job.ledger(), read_spec(job)
     record = read_record(ledger)
     if record.ending is None:
-        head, status = record.catalog.head_entry, read_status(job)
-        steps, examples = (head.step, head.examples) if head else (0, 0)
+        (steps, examples), status = record.catalog.head_counts, read_status(job)
         ending = Ending(state, steps, examples, status.bad_rows if status else 0, error)
         write_record(ledger, record := replace(record, ending=ending))
     remove_leftovers(checkpoints_folder(job, spec), record.catalog)

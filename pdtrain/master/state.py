@@ -116,8 +116,7 @@ class State:
         """The model's step and examples."""
         if lanes := self.generation.lanes:
             return step_of(lanes), examples_of(lanes)
-        head = self.record.catalog.head_entry
-        return (head.step, head.examples) if head else (0, 0)
+        return self.record.catalog.head_counts
 
     @property
     def bad_rows(self) -> int:
@@ -125,16 +124,14 @@ class State:
 
     @property
     def head_is_current(self) -> bool:
-        head = self.record.catalog.head_entry
-        return self.counts == ((head.step, head.examples) if head else (0, 0))
+        return self.counts == self.record.catalog.head_counts
 
     def end(self, state: EndState, error: str | None = None, best_epoch: int | None = None) -> None:
         if self.record.ending:
             return
         steps, examples = self.counts
         if state != "failed":  # what is left of the model is the head
-            head = self.record.catalog.head_entry
-            steps, examples = (head.step, head.examples) if head else (0, 0)
+            steps, examples = self.record.catalog.head_counts
         ending = Ending(state, steps, examples, self.bad_rows, error, best_epoch)
         self.update(ending=ending, train_seconds=self.train_seconds)
         self.drop_save()

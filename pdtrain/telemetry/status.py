@@ -1,5 +1,6 @@
 """What nodes say of themselves, and what the master writes of the job for `stat` and scripts."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
@@ -46,6 +47,11 @@ class Wait(msgspec.Struct, frozen=True):
     seconds: float
     lanes: tuple[int, ...] = ()  # it waits for whoever holds these
     pservers: tuple[int, ...] = ()
+
+    def awaited(self, holders: Mapping[int, str]) -> list[str]:
+        """Name the nodes that it waits for, given each lane's holder."""
+        trainers = dict.fromkeys(holders[lane] for lane in self.lanes if lane in holders)
+        return [*(node_name("pserver", index) for index in sorted(self.pservers)), *trainers]
 
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):
