@@ -16,19 +16,13 @@ def load(
     model_file: str | os.PathLike[str] | None = None,
     threads: int = 1,
 ) -> "Predictor":
-    """Load a checkpoint, a job's head or a whole `parquet` export, for `.predict(rows)`.
+    """Load a checkpoint, a job's head, a published folder or a whole `parquet` export.
 
     A checkpoint holds no code, so a torch model needs the Python file of its module: `model_file`.
     A built-in model scores a large batch on up to `threads` threads, which change no bit.
     """
     # Imported here so that the command line starts without numpy and numba.
-    from pdtrain.checkpoint.reader import Checkpoint, IsAnExport, open_checkpoint
-    from pdtrain.serving.exported_model import ExportedModel
     from pdtrain.serving.predictor import Predictor
+    from pdtrain.serving.saved_model import read_model
 
-    saved: Checkpoint | ExportedModel
-    try:
-        saved = open_checkpoint(checkpoint)
-    except IsAnExport as export:
-        saved = ExportedModel(export.location, export.manifest)
-    return Predictor(saved, model_file, threads)
+    return read_model(checkpoint, lambda saved: Predictor(saved, model_file, threads))

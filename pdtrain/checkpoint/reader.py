@@ -20,6 +20,7 @@ from pdtrain.checkpoint.manifest import (
     read_manifest,
 )
 from pdtrain.checkpoint.owner import original_of
+from pdtrain.checkpoint.published_folder import MODELS, PublishedFolder
 from pdtrain.core.arrays import U64, F32x2
 from pdtrain.core.buckets import BUCKETS, buckets_of
 from pdtrain.core.dense_layout import BLOCK
@@ -45,6 +46,17 @@ class IsAnExport(InputError):
             "This command needs a checkpoint: name the job that it was exported from"
         )
         self.location, self.manifest = location, manifest
+
+
+class IsPublished(InputError):
+    """A published folder was named where a checkpoint is needed."""
+
+    def __init__(self, folder: PublishedFolder) -> None:
+        super().__init__(
+            f"{folder.location} is a published folder, whose models have no optimizer state. This "
+            "command needs a checkpoint: name the job that the model was published from"
+        )
+        self.folder = folder
 
 
 class Checkpoint:
@@ -201,6 +213,8 @@ def locate_checkpoint_or_job(argument: str) -> str | JobDir:
         raise PdtrainError(f"cannot read {argument}: {error.strerror or error}") from None
     if MANIFEST in names or any(name.endswith(".safetensors") for name in names):
         return location
+    if MODELS in names and (published := PublishedFolder(location)).newest_number():
+        raise IsPublished(published)
     if files.is_url(argument):
         raise InputError(f"there is no checkpoint at {argument}")
     if (owner := JobDir.at(os.path.dirname(os.path.dirname(location)))).exists():

@@ -1,5 +1,6 @@
 """A checkpoint as files that serve without pdtrain."""
 
+import hashlib
 import json
 import math
 from pathlib import Path
@@ -36,7 +37,7 @@ def export_checkpoint(
     shards: int | None = None,
 ) -> None:
     """Make the folder `output`, whole or not at all."""
-    _require_finished(checkpoint)
+    require_finished(checkpoint, "export")
     if format == "paddle" and (min_score is not None or since is not None):
         raise InputError("--min-score and --since are for --format parquet and onnx")
     if format != "paddle" and shards is not None:
@@ -52,28 +53,31 @@ def export_checkpoint(
 
                 export_paddle(checkpoint, folder, shards)
             else:
-                _write_export(folder, checkpoint, format, min_score, since)
+                write_export(folder, checkpoint, format, min_score, since)
     except OSError as error:
         raise PdtrainError(f"cannot write {output}: {error.strerror or error}") from None
 
 
-def _write_export(
-    folder: Path,
+def write_export(
+    folder: files.Location,
     checkpoint: Checkpoint,
-    format: Format,
-    min_score: float | None,
-    since: Checkpoint | None,
+    format: Format = "parquet",
+    min_score: float | None = None,
+    since: Checkpoint | None = None,
 ) -> None:
+    """Stream the files into a folder that exists, the manifest last."""
     recipe, saved, dense = checkpoint.recipe, checkpoint.manifest, checkpoint.dense()[0]
     network: dict[str, Any] = {"settings": to_tree(recipe.model)}
     del network["settings"]["embeddings"]
     if format == "onnx":
         graph, inputs = to_onnx(recipe, dense)
-        files.write(folder / NETWORK, graph)
+        files.write(files.join(folder, NETWORK), graph)
         network |= {"file": NETWORK, "inputs": inputs, "output": OUTPUT}
     else:
-        files.write(folder / DENSE, safetensors.numpy.save(saved.layout.views(dense)))
-        network |= {"file": DENSE, "negative_rate": recipe.data.negative_rate}
+        tensors = safetensors.numpy.save(saved.layout.views(dense))
+        files.write(files.join(folder, DENSE), tensors)
+        network |= {"file": DENSE, "sha256": hashlib.sha256(tensors).hexdigest()}
+        network |= {"negative_rate": recipe.data.negative_rate}
         if units := recipe.data.label_units:
             network |= {"label_mean": units[0], "label_spread": units[1]}
     manifest = {
@@ -105,17 +109,17 @@ def _write_export(
         "recipe": exported_recipe(recipe),
         "profile": msgspec.to_builtins(saved.profile),
     }
-    files.write(folder / MANIFEST, json.dumps(manifest, indent=2).encode() + b"\n")
+    files.write(files.join(folder, MANIFEST), json.dumps(manifest, indent=2).encode() + b"\n")
 
 
-def _require_finished(checkpoint: Checkpoint) -> None:
+def require_finished(checkpoint: Checkpoint, verb: str) -> None:
     job = checkpoint.named_by_job
     if job is None or checkpoint.manifest.reason == "import":
         return
     result = read_result(job)
     if result is None or result.state != "finished":
         raise InputError(
-            f"the job {job} has not finished. To export it as it stands at step "
+            f"the job {job} has not finished. To {verb} it as it stands at step "
             f"{checkpoint.manifest.step:,}, name that checkpoint: {checkpoint.location}"
         )
 

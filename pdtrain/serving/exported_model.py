@@ -1,6 +1,9 @@
 """A whole `parquet` export, opened to predict with."""
 
 import contextlib
+import hashlib
+import os
+import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,8 +12,9 @@ import numpy as np
 import safetensors.numpy
 
 from pdtrain.checkpoint.manifest import MANIFEST, read_file
+from pdtrain.checkpoint.published_folder import PublishedFolder
 from pdtrain.core.arrays import F32
-from pdtrain.core.errors import InputError, PdtrainError, RecipeError
+from pdtrain.core.errors import InputError, PdtrainError, RecipeError, TransientError
 from pdtrain.data.formats.column_names import CRITEO
 from pdtrain.data.formats.known_formats import FORMATS
 from pdtrain.data.parse.scaling import Scaling
@@ -22,7 +26,7 @@ from pdtrain.tables.memory.layout import RowLayout
 from pdtrain.tables.row_chunks import RowChunk
 
 EXPORT_FORMAT_VERSION = 1
-_CHUNK_ROWS = 1 << 18
+_CHUNK_ROWS = 1 << 16
 _OF_THE_JOB = ("eval", "skip", "delta_version", "eval_delta_version")
 
 
@@ -38,15 +42,21 @@ class ExportedModel:
 
     def __init__(self, location: str, manifest: dict[str, Any]) -> None:
         self.location = location
-        with self._reading(MANIFEST):
+        # If it was opened as a folder's current model: that folder, and its version's number.
+        self.published: tuple[PublishedFolder, int] | None = None
+        with _reading(location, MANIFEST):
             _require_whole(location, manifest)
             self.recipe = from_tree(manifest.get("recipe") or _recipe_of_first_release(manifest))
             self.scaling = msgspec.convert(manifest["scaling"], Scaling)
             self.profile: Profile | None = msgspec.convert(manifest.get("profile"), Profile | None)
-            self._dense = str(manifest["network"]["file"])
+            self.step, self._digest = int(manifest["step"]), str(manifest["digest"])
+            self.min_score: float | None = manifest["min_score"]
+            self._dense = os.path.basename(manifest["network"]["file"])
+            self._dense_checksum = manifest["network"].get("sha256")  # 0.1.0 stored none
             self._tables = {
-                name: (str(manifest["tables"][name]["file"]), manifest["tables"][name]["rows"])
+                name: (os.path.basename(entry["file"]), entry["rows"])
                 for name in self.recipe.tables
+                for entry in [manifest["tables"][name]]
             }
             if (
                 not len(self.scaling.mean)
@@ -55,34 +65,74 @@ class ExportedModel:
             ):
                 raise ValueError("its scaling does not fit its dense inputs")
 
+    def digest(self) -> str:
+        """Return the digest of the checkpoint that it was exported from."""
+        return self._digest
+
     def tensors(self) -> dict[str, F32]:
-        with self._reading(self._dense):
-            return safetensors.numpy.load(read_file(files.join(self.location, self._dense)))
+        with _reading(self.location, self._dense) as path:
+            raw = read_file(path)
+            if self._dense_checksum not in (None, hashlib.sha256(raw).hexdigest()):
+                raise ValueError("it does not match its checksum")
+            return safetensors.numpy.load(raw)
 
     def rows(self, table: str) -> Iterator[RowChunk]:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         (name, count), layout = self._tables[table], RowLayout.of(self.recipe.tables[table])
-        with self._reading(name, pa.ArrowException, OSError):
-            raw = pa.BufferReader(read_file(files.join(self.location, name)))
-            file = pq.ParquetFile(raw, page_checksum_verification=True)
+        with (
+            _reading(self.location, name, pa.ArrowException) as path,
+            files.open_to_read(path) as raw,
+        ):
+            file = pq.ParquetFile(raw, page_checksum_verification=True, pre_buffer=False)
             if file.metadata.num_rows != count:
                 raise ValueError(f"it has {file.metadata.num_rows:,} rows, not {count:,}")
-            for batch in file.iter_batches(_CHUNK_ROWS, use_threads=False):
-                yield _chunk(batch, layout)
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(_CHUNK_ROWS, [group], use_threads=False):
+                    yield _chunk(batch, layout)
 
-    @contextlib.contextmanager
-    def _reading(self, name: str, *more: type[Exception]) -> Iterator[None]:
-        path = files.join(self.location, name)
-        faults: tuple[type[Exception], ...]
-        faults = (ValueError, TypeError, RecipeError, safetensors.SafetensorError, *more)
-        try:
-            yield
-        except KeyError as error:
-            raise PdtrainError(f"{path} is damaged: it lacks {error}; export it again") from None
-        except faults as error:
+    def verify(self) -> None:
+        """Read every file. An error names the first bad one."""
+        self.tensors()
+        for table in self._tables:
+            for _ in self.rows(table):
+                pass
+
+    def copy_to(self, folder: str) -> None:
+        """Stream the files into a folder that exists, the manifest last."""
+        for name in (self._dense, *(name for name, _ in self._tables.values()), MANIFEST):
+            with (
+                files.open_to_read(files.join(self.location, name)) as source,
+                files.open_to_write(files.join(folder, name)) as target,
+            ):
+                shutil.copyfileobj(source, target, 1 << 20)
+
+
+def open_export(location: str) -> ExportedModel:
+    with _reading(location, MANIFEST) as path:
+        manifest = msgspec.json.decode(read_file(path), type=dict[str, Any])
+    return ExportedModel(location, manifest)
+
+
+@contextlib.contextmanager
+def _reading(location: str, name: str, *more: type[Exception]) -> Iterator[str]:
+    """Yield a file's path, and name that file in whatever goes wrong."""
+    path = files.join(location, name)
+    faults: tuple[type[Exception], ...]
+    faults = (ValueError, TypeError, RecipeError, safetensors.SafetensorError, *more)
+    try:
+        yield path
+    except FileNotFoundError:
+        raise PdtrainError(f"{path} is missing") from None
+    except KeyError as error:
+        raise PdtrainError(f"{path} is damaged: it lacks {error}; export it again") from None
+    except faults as error:
+        raise PdtrainError(f"{path} is damaged: {error}; export it again") from None
+    except OSError as error:
+        if type(error) is OSError and error.errno is None:  # as pyarrow reports a bad page
             raise PdtrainError(f"{path} is damaged: {error}; export it again") from None
+        raise TransientError(f"cannot read {path}: {error.strerror or error}") from None
 
 
 def _chunk(batch: Any, layout: RowLayout) -> RowChunk:

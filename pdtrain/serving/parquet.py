@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.arrays import U64
 from pdtrain.recipe.tables import Table
+from pdtrain.storage import files
 from pdtrain.tables.memory.layout import RowLayout
 from pdtrain.tables.row_chunks import RowChunk, row_hashes, scores, select, values
 
@@ -18,7 +18,7 @@ _EXPORTED = ("keys", "show", "click", "embed_w", "admitted", "embedx")
 
 
 def export_table(
-    folder: Path,
+    folder: files.Location,
     table: str,
     checkpoint: Checkpoint,
     min_score: float | None,
@@ -39,16 +39,17 @@ def export_table(
     )
     earlier = since and _EarlierExport(_rows(since, table, min_score))
     changed = map(earlier.changed, chunks) if earlier else chunks
+    pieces = (_columns(chunk, spec) for chunk in changed)
     entry = {
         "file": name,
-        "rows": _write_parquet(folder / name, schema, (_columns(chunk, spec) for chunk in changed)),
+        "rows": _write_parquet(files.join(folder, name), schema, pieces),
         "dim": dim,
         "unseen": {"show": 0.0, "click": 0.0, "embed_w": 0.0, "embedx": [0.0] * dim},
     }
     if earlier:
-        (folder / "removed").mkdir(exist_ok=True)
+        files.make_folder(files.join(folder, "removed"))
         keys = pa.schema({"key": pa.uint64()})
-        count = _write_parquet(folder / "removed" / name, keys, [[earlier.removed()]])
+        count = _write_parquet(files.join(folder, "removed", name), keys, [[earlier.removed()]])
         entry["removed"] = {"file": f"removed/{name}", "rows": count}
     return entry
 
@@ -95,16 +96,14 @@ def _columns(chunk: RowChunk, spec: Table) -> list[object]:
     return [*scalars, pa.ListArray.from_arrays(offsets, vectors)]
 
 
-def _write_parquet(path: Path, schema: pa.Schema, pieces: Iterable[list[object]]) -> int:
+def _write_parquet(path: str, schema: pa.Schema, pieces: Iterable[list[object]]) -> int:
     rows = 0
-    with open(path, "xb") as file:
-        with pq.ParquetWriter(
-            file, schema, use_dictionary=False, write_page_checksum=True
-        ) as writer:
-            for columns in pieces:
-                if piece := pa.table(columns, schema=schema):
-                    writer.write_table(piece)
-                    rows += len(piece)
-        file.flush()
-        os.fsync(file.fileno())
+    with (
+        files.open_to_write(path) as file,
+        pq.ParquetWriter(file, schema, use_dictionary=False, write_page_checksum=True) as writer,
+    ):
+        for columns in pieces:
+            if piece := pa.table(columns, schema=schema):
+                writer.write_table(piece)
+                rows += len(piece)
     return rows

@@ -11,13 +11,14 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from pdtrain.core.errors import InputError, import_extra
+from pdtrain.core.errors import InputError, PdtrainError, import_extra
 from pdtrain.storage.guards import check_guards
 from pdtrain.storage.hard_links import NoHardLinks, link
 
 Location = str | Path
+_BLOCK_BYTES = 16 << 20  # of a remote file, read at once
 
 
 def is_url(location: Location) -> bool:
@@ -48,7 +49,7 @@ def remote(url: Location) -> Iterator[tuple[Any, str]]:
     opened = filesystem(url)
     try:
         yield opened
-    except OSError:
+    except (OSError, PdtrainError):
         raise
     except Exception as error:
         raise OSError(f"{url}: {error}") from error
@@ -59,6 +60,33 @@ def read(location: Location) -> bytes:
         return Path(location).read_bytes()
     with remote(location) as (system, path):
         return bytes(system.cat_file(path))
+
+
+@contextlib.contextmanager
+def open_to_read(location: Location) -> Iterator[IO[bytes]]:
+    """Open a file that is too large to hold in memory."""
+    if not is_url(location):
+        with open(location, "rb") as file:
+            yield file
+        return
+    with remote(location) as (system, path):
+        file = system.open(path, "rb", block_size=_BLOCK_BYTES)
+    with file:
+        yield file
+
+
+@contextlib.contextmanager
+def open_to_write(location: Location) -> Iterator[IO[bytes]]:
+    """Stream a new file, durably. It may be left in part, so something else must commit it."""
+    check_guards()
+    if is_url(location):
+        with remote(location) as (system, path), system.open(path, "wb") as file:
+            yield file
+        return
+    with open(location, "xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def write(

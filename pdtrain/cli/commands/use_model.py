@@ -35,7 +35,8 @@ ModelCheckpoint = Annotated[
     str, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a job for its current one.")
 ]
 SavedModel = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A job, a checkpoint or a whole `parquet` export.")
+    str,
+    typer.Argument(metavar="MODEL", help="A job, a checkpoint, a published folder or an export."),
 ]
 Files = Annotated[
     list[str],

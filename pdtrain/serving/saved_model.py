@@ -1,0 +1,46 @@
+"""Opening what a user calls MODEL: a checkpoint, a job, a published folder or an export."""
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from pdtrain.checkpoint.published_folder import PublishedFolder, Version
+from pdtrain.checkpoint.reader import Checkpoint, IsAnExport, IsPublished, open_checkpoint
+from pdtrain.core.errors import PdtrainError
+from pdtrain.serving.exported_model import ExportedModel, open_export
+
+SavedModel = Checkpoint | ExportedModel
+T = TypeVar("T")
+
+
+def open_model(argument: str | os.PathLike[str]) -> SavedModel:
+    """Read a model's description. Its weights are read later, and may be gone by then."""
+    return read_model(argument, lambda saved: saved)
+
+
+def read_model(argument: str | os.PathLike[str], read: Callable[[SavedModel], T]) -> T:
+    """Open a model and call `read` with it: again, should a published folder drop it meanwhile."""
+    saved: SavedModel
+    try:
+        saved = open_checkpoint(argument)
+    except IsAnExport as export:
+        saved = ExportedModel(export.location, export.manifest)
+    except IsPublished as published:
+        return _read_current(published.folder, read)
+    return read(saved)
+
+
+def open_current(folder: PublishedFolder, version: Version) -> ExportedModel:
+    model = open_export(folder.path_of(version.current))
+    model.published = folder, version.number
+    return model
+
+
+def _read_current(folder: PublishedFolder, read: Callable[[SavedModel], T]) -> T:
+    while version := folder.read():
+        try:
+            return read(open_current(folder, version))
+        except PdtrainError:
+            if folder.newest_number() == version.number:
+                raise
+    raise PdtrainError(f"nothing has been published in {folder.location}")
