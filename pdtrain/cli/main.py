@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -105,7 +106,9 @@ def _fill_closed_streams() -> None:
             setattr(sys, name, open(number, mode, errors="backslashreplace", closefd=False))  # noqa: SIM115
 
 
-def main() -> None:
+def main(
+    arguments: list[str] | None = None, report: Callable[[PdtrainError], None] = show_error
+) -> None:
     _fill_closed_streams()
     # Before numpy is imported: the number of BLAS threads changes a torch model's bits.
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
@@ -115,12 +118,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every locale can spell every name
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="pdtrain")
+        app(arguments, prog_name="pdtrain")
     except PdtrainError as error:
-        show_error(error)
+        report(error)
         sys.exit(error.exit_status)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         why = OutOfDescriptors(error.errno) if error.errno in EXHAUSTED else error.strerror or error
-        show_error(PdtrainError(f"{where}{why}"))
+        report(PdtrainError(f"{where}{why}"))
         sys.exit(1)

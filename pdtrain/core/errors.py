@@ -48,6 +48,10 @@ class RecipeError(InputError):
         super().__init__("\n".join(map(str, problems)))
         self.problems = list(problems)
 
+    def __reduce__(self) -> tuple[type["RecipeError"], tuple[list[Problem]]]:
+        """A process pool copies an exception to its caller by this."""
+        return RecipeError, (self.problems,)
+
 
 def recipe_error(where: str, text: str) -> RecipeError:
     return RecipeError([Problem(where, text)])

@@ -44,6 +44,6 @@ def own_command() -> list[str]:
     return [sys.executable, "-m", "pdtrain"]
 
 
-def die_with_parent() -> None:
+def die_with_parent(number: int = signal.SIGKILL) -> None:
     """Have Linux kill this process, even if it is frozen, when the thread that made it ends."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)

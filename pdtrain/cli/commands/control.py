@@ -1,15 +1,17 @@
 """`pdtrain wait`, `stop` and `scale`."""
 
+import contextlib
 from typing import Annotated
 
 import typer
 
-from pdtrain.cli.commands.options import NewestJob, RunningJob
+from pdtrain.cli.commands.launch import result_as_json
+from pdtrain.cli.commands.options import NewestJob, ResultAsJson, RunningJob
 from pdtrain.cli.views.output import say, show
 from pdtrain.core.errors import InputError, PdtrainError
 
 
-def wait(job: NewestJob = None) -> None:
+def wait(job: NewestJob = None, as_json: ResultAsJson = False) -> None:
     """Follow a detached job to its end, and exit as `launch` would."""
     from pdtrain.cli.views.progress import ProgressView, show_result
     from pdtrain.control.jobs import await_job, copy_notice, newest_job
@@ -21,7 +23,8 @@ def wait(job: NewestJob = None) -> None:
         say(notice, "yellow")
     with ProgressView(found) as view:
         await_job(found, view.refresh, say)
-    raise typer.Exit(show_result(found))
+    with result_as_json(found) if as_json else contextlib.nullcontext():
+        raise typer.Exit(show_result(found))
 
 
 def stop(

@@ -1,16 +1,21 @@
 """`pdtrain launch`."""
 
 import contextlib
+import json
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pdtrain.cli.commands.options import Detach, Overrides, RecipeArgument
-from pdtrain.cli.views.output import announce_compilation, say, say_warning, show
+from pdtrain.cli.commands.options import Detach, Overrides, RecipeArgument, ResultAsJson
+from pdtrain.cli.views.output import announce_compilation, say, say_warning, show, show_json
 from pdtrain.core.data_warning import DataWarning, WarningLog
+from pdtrain.core.errors import InputError
 
 if TYPE_CHECKING:
+    from pdtrain.job.directory import JobDir
     from pdtrain.prepare.prepared import PreparedJob
 
 
@@ -28,6 +33,7 @@ def launch(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print what would run, and write nothing.")
     ] = False,
+    as_json: ResultAsJson = False,
 ) -> None:
     """Check a recipe, start its cluster, train, evaluate and save.
 
@@ -36,6 +42,12 @@ def launch(
     from pdtrain.recipe.load import load_recipe
 
     asked = load_recipe(recipe, overrides or ())
+    if as_json and (detach or dry_run or asked.cluster.launcher == "manual"):
+        why = "--detach" if detach else "--dry-run" if dry_run else 'cluster.launcher = "manual"'
+        raise InputError(
+            f"with {why}, a launch returns before the job has a result. Launch it without --json; "
+            "`pdtrain wait --json` prints the result of a job that runs"
+        )
     announce_compilation()
     from pdtrain.job.directory import JobDir
     from pdtrain.job.result import read_result
@@ -47,13 +59,25 @@ def launch(
     if not (job.exists() and (result := read_result(job)) and result.state == "finished"):
         launcher_for(job, asked).check(dry_run=dry_run)
     prepare = prepare_resume if job.exists() else prepare_new_job
-    with WarningLog(say_warning) as log:
-        prepared = prepare(asked, job, source, say, dry_run=dry_run)
-    if dry_run:
-        _show_plan(prepared)
-        show(launcher_for(job, prepared.recipe).describe())
-    else:
-        run_prepared(prepared, detach, log.warnings)
+    with result_as_json(job) if as_json else contextlib.nullcontext():
+        with WarningLog(say_warning) as log:
+            prepared = prepare(asked, job, source, say, dry_run=dry_run)
+        if dry_run:
+            _show_plan(prepared)
+            show(launcher_for(job, prepared.recipe).describe())
+        else:
+            run_prepared(prepared, detach, log.warnings)
+
+
+@contextlib.contextmanager
+def result_as_json(job: "JobDir") -> Iterator[None]:
+    """Print `result.json` as the command exits, and nothing else, whatever a torch module says."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except typer.Exit:
+        show_json(json.loads(job.result.read_bytes()))
+        raise
 
 
 def run_prepared(prepared: "PreparedJob", detached: bool, shown: list[DataWarning]) -> None:

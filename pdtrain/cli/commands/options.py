@@ -26,3 +26,6 @@ Overrides = Annotated[
 ]
 Detach = Annotated[bool, typer.Option("--detach", help="Start the job and return.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ResultAsJson = Annotated[
+    bool, typer.Option("--json", help="Print result.json, and all else to standard error.")
+]
