@@ -13,10 +13,9 @@ from pdtrain.core.batch import Batch
 from pdtrain.core.builtin.models import MODELS
 from pdtrain.core.dense_layout import DenseLayout
 from pdtrain.core.errors import InputError, PdtrainError, Problem, RecipeError, recipe_error
-from pdtrain.models.layers.graph import topological_order
 from pdtrain.models.layers.sparse import EXTRA_COLUMNS, embedding_specs
 from pdtrain.models.network import Network, PulledParameters
-from pdtrain.models.zoo import build_model
+from pdtrain.models.zoo import build_model, layers_of
 from pdtrain.protocol.step_size import check_dense_size
 from pdtrain.recipe.model import Model
 from pdtrain.recipe.schema import Recipe
@@ -38,7 +37,7 @@ _KINDS_OF_KEY = {
 
 def check_model(recipe: Recipe) -> Recipe:
     """Return the recipe if its model can be built and fits. [data] and tables are resolved."""
-    if recipe.model.kind == "lr" and recipe.model.task == "multiclass":
+    if recipe.model.kind == "lr" and recipe.logit_count > 1:
         recipe = _with_class_vectors(recipe)
     problems = [*_setting_problems(recipe), *_shape_problems(recipe)]
     if problems:
@@ -58,7 +57,7 @@ def check_model(recipe: Recipe) -> Recipe:
 
 def dense_layout(recipe: Recipe) -> DenseLayout:
     """Unlike a `Network`, this reserves no memory for the parameters."""
-    layers = topological_order(build_model(recipe))
+    layers = layers_of(build_model(recipe))
     return DenseLayout.of(
         (each.name, each.shape, each.kind) for layer in layers for each in layer.parameters
     )
@@ -135,11 +134,11 @@ def _setting_problems(recipe: Recipe) -> Iterator[Problem]:
         if model.kind not in kinds and getattr(model, key) != getattr(Model(), key):
             text = f"{model.kind} has no use for it; it is for {', '.join(kinds)}. Remove it"
             yield Problem(f"model.{key}", text)
-    if model.task == "multiclass" and model.classes is None:
+    if recipe.target.is_class and model.classes is None:
         yield Problem("model.classes", "multiclass needs the number of classes")
-    if model.task != "multiclass" and model.classes is not None:
+    if not recipe.target.is_class and model.classes is not None:
         yield Problem("model.classes", 'it is for model.task = "multiclass". Set that or remove it')
-    if model.task != "binary" and recipe.data.negative_rate != 1:
+    if not recipe.target.is_flag and recipe.data.negative_rate != 1:
         yield Problem("data.negative_rate", f"a {model.task} task has no negatives. Remove it")
     if model.batch_norm and recipe.train.batch_size < 2:
         yield Problem("model.batch_norm", "it needs a train.batch_size of 2 or more")
@@ -157,7 +156,7 @@ def _shape_problems(recipe: Recipe) -> Iterator[Problem]:
     if not specs and not recipe.data.dense_width:
         yield Problem("data", "the model has no inputs. Name some in data.dense or data.sparse")
         return
-    if not MODELS[kind].linear or recipe.model.task == "multiclass":
+    if not MODELS[kind].linear or recipe.logit_count > 1:
         for spec in specs:
             if not spec.width:
                 yield Problem(

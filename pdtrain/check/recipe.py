@@ -9,7 +9,6 @@ from pdtrain.check.host import check_descriptors
 from pdtrain.check.metrics import metrics_problems
 from pdtrain.check.model import check_model, try_model
 from pdtrain.check.tables import resolve_tables
-from pdtrain.core.builtin.metrics import stopping_metrics
 from pdtrain.core.errors import Problem, RecipeError
 from pdtrain.data.input.sequential import read_batches
 from pdtrain.data.io.listing import one_listing
@@ -90,10 +89,10 @@ def _setting_problems(recipe: Recipe) -> Iterator[Problem]:
         yield Problem(
             "train.early_stopping.patience", "early stopping needs data.eval or data.eval_fraction"
         )
-    if stopping.metric not in (None, *(metrics := stopping_metrics(recipe.model.task))):
+    if stopping.metric not in (None, *(metrics := recipe.target.stopping_metrics)):
         yield Problem(
             "train.early_stopping.metric",
-            f"a {recipe.model.task} task has {', '.join(metrics)}, not {stopping.metric}",
+            f"a {recipe.target.objective} task has {', '.join(metrics)}, not {stopping.metric}",
         )
     if stopping.metric == "group_auc" and recipe.data.group is None:
         yield Problem("train.early_stopping.metric", "group_auc needs data.group")

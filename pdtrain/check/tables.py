@@ -68,7 +68,7 @@ def resolve_tables(recipe: Recipe) -> tuple[Recipe, list[str]]:
             if each.table == name
         }
         dim = _dim_of(name, table, users, 0 if recipe.model.kind == "lr" else DEFAULT_DIM, messages)
-        tables[name] = replace(table, dim=dim).with_defaults(recipe.model.task)
+        tables[name] = replace(table, dim=dim).with_defaults(has_clicks=recipe.target.is_flag)
         embeddings |= {user: replace(each, dim=dim) for user, each in users.items()}
         _check_accessor(name, tables[name], users, recipe.model.kind, messages)
         _check_settings(name, table, tables[name], messages)

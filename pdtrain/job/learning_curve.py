@@ -9,7 +9,8 @@ from typing import Literal
 
 import msgspec
 
-from pdtrain.core.builtin.metrics import MAIN_METRIC, METRICS
+from pdtrain.core.builtin.metrics import METRICS
+from pdtrain.core.builtin.objectives import MAIN_METRICS
 from pdtrain.core.data_warning import DataWarning
 from pdtrain.core.progress import Epoch
 from pdtrain.job.result import EXIT_STATUS
@@ -110,7 +111,7 @@ class LearningCurve:
 def falling_metric(history: Sequence[Epoch]) -> DataWarning | None:
     """For a job that keeps its last model. One that stops early keeps its best."""
     last = history[-1].metrics if history else {}
-    name = next((each for each in MAIN_METRIC.values() if last.get(each) is not None), None)
+    name = next((each for each in MAIN_METRICS if last.get(each) is not None), None)
     if name is None:
         return None
     scores = {

@@ -31,10 +31,12 @@ def run_role(
 
 def warm_up(recipe: Recipe) -> None:
     """Import the roles and load their kernels, once, before any node needs them."""
+    from pdtrain.models.objectives.objective import objectives_of
     from pdtrain.tables.table import import_kernels
 
     for name in _ROLE_CLASSES.values():
         pkgutil.resolve_name(name)
     codec_for(recipe.cluster.wire)
     import_kernels(recipe)
+    objectives_of(recipe)
     jit.load_all()

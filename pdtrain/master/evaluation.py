@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Sequence
 
-from pdtrain.core.builtin.metrics import MAIN_METRIC, METRICS
+from pdtrain.core.builtin.metrics import METRICS
 from pdtrain.core.progress import Epoch
-from pdtrain.models.objectives.metrics import MetricAccumulator
+from pdtrain.models.objectives.tally import Tally
 from pdtrain.recipe.schema import Recipe
 
 _TASKS_PER_TRAINER = 2  # so that a trainer has its next task when it has finished one
@@ -14,10 +14,10 @@ _TASKS_PER_TRAINER = 2  # so that a trainer has its next task when it has finish
 class Evaluation:
     """Hands out an epoch's eval tasks, and merges their tallies in task order, whoever did them."""
 
-    def __init__(self, tasks: int, kind: str) -> None:
+    def __init__(self, tasks: int, recipe: Recipe) -> None:
         self.merged = 0
         self._tasks = tasks
-        self._tally = MetricAccumulator(kind)
+        self._tally = Tally(recipe)
         self._waiting = collections.deque(range(tasks))
         self._holders: dict[int, str] = {}
         self._early: dict[int, bytes] = {}
@@ -26,7 +26,7 @@ class Evaluation:
         if self._holders.pop(task, None) is not None:
             self._early[task] = tally
         while self.merged in self._early:
-            self._tally.merge(MetricAccumulator.from_bytes(self._early.pop(self.merged)))
+            self._tally.merge(self._early.pop(self.merged))
             self.merged += 1
 
     def assign(self, trainers: Sequence[str]) -> None:
@@ -54,7 +54,7 @@ class Evaluation:
 def best_epoch(history: Sequence[Epoch], recipe: Recipe) -> int | None:
     """Return the index of the best epoch, if early stopping is on and there is one."""
     rule = recipe.train.early_stopping
-    metric = rule.metric or MAIN_METRIC[recipe.model.task]
+    metric = rule.metric or recipe.target.kind.metrics[0]
     best, best_value = None, float("-inf")
     for index, epoch in enumerate(history if rule.patience else ()):
         if (value := epoch.metrics.get(metric)) is not None:

@@ -41,7 +41,7 @@ class LookupBuilder:
 
     def __init__(self, recipe: Recipe) -> None:
         self._slot_count = len(recipe.data.slots)
-        self._has_clicks = recipe.model.task == "binary"
+        self._has_clicks = recipe.target.is_flag
         self._slots = []
         for table in recipe.tables:
             embeddings = [each for each in recipe.model.embeddings.values() if each.table == table]

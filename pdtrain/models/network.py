@@ -9,11 +9,11 @@ from pdtrain.core.arrays import F32, F32In, F32x2
 from pdtrain.core.batch import Batch
 from pdtrain.core.dense_layout import BLOCK, DenseLayout
 from pdtrain.core.jit import kernel
-from pdtrain.models.layers.graph import PassContext, ScratchMatrix, topological_order
+from pdtrain.models.layers.graph import PassContext, ScratchMatrix
 from pdtrain.models.lookup import Lookup, LookupBuilder
 from pdtrain.models.matrix.multiplier import Multiplier
-from pdtrain.models.objectives.loss import loss_and_gradient, predictions
-from pdtrain.models.zoo import build_model, output_width
+from pdtrain.models.objectives.objective import Outputs, objectives_of
+from pdtrain.models.zoo import build_model, layers_of
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.timers import Timers
 
@@ -53,8 +53,10 @@ class Network:
         self._recipe, self._timers = recipe, timers
         self._multiply = Multiplier(threads)
         self._lookup_builder = LookupBuilder(recipe)
-        self.terms = build_model(recipe)  # the layers whose sum is the logits
-        self.layers = topological_order(self.terms)
+        self.outputs = build_model(recipe)  # by name: the layers whose sum it is
+        self.layers = layers_of(self.outputs)
+        self.objectives = objectives_of(recipe)
+        self.prediction_width = sum(each.width for each in self.objectives)
         self.layout = DenseLayout.of(
             (each.name, each.shape, each.kind) for layer in self.layers for each in layer.parameters
         )
@@ -68,7 +70,10 @@ class Network:
             (each.name, slice(each.offset, each.offset + each.size), each.shape)
             for each in self.layout.tensors
         ]
-        self._logits, self._logit_gradient = (ScratchMatrix(output_width(recipe)) for _ in range(2))
+        self._sums, self._output_gradients = (
+            {name: ScratchMatrix(terms[0].width) for name, terms in self.outputs.items()}
+            for _ in range(2)
+        )
         self._row_gradients = [ScratchMatrix(table.width) for table in recipe.tables.values()]
         self._averaged_tables = [
             number
@@ -110,15 +115,16 @@ class Network:
         for layer, span in self._forward:
             with span:
                 layer.output, layer.gradient = layer.forward(context), None
-        gradient = self._logit_gradient.rows(len(batch))
-        is_regression = self._recipe.model.task == "regression"
-        result.loss, result.weight = loss_and_gradient(
-            self._sum_terms(), batch.labels, batch.weights, is_regression, gradient
-        )
+        outputs, weights = self._sum_terms(), batch.weights
+        gradients = {name: each.rows(len(batch)) for name, each in self._output_gradients.items()}
+        for objective in self.objectives:
+            result.loss += objective.loss(outputs, context, gradients)
+        result.weight = float(weights.sum(dtype=np.float64) if len(weights) else len(batch))
         self._timers.lap("forward")
 
-        for term in self.terms:
-            term.add_gradient(gradient)
+        for name, terms in self.outputs.items():
+            for term in terms:
+                term.add_gradient(gradients[name])
         for layer, span in self._backward:
             if layer.gradient is not None:
                 with span:
@@ -134,14 +140,20 @@ class Network:
 
     @np.errstate(all="ignore")
     def predict(self, batch: Batch, lookup: Lookup, pulled: PulledParameters) -> F32x2:
-        """Return a new array of a prediction per row, or of one per row and class."""
+        """Return a new array, with the columns of each objective's prediction."""
         if not len(batch):
-            return np.empty((0, output_width(self._recipe)), np.float32)
+            return np.empty((0, self.prediction_width), np.float32)
         context = self._context(batch, lookup, pulled)
         for layer in self.layers:
             layer.output = layer.forward(context)
-        objective, negative_rate = self._recipe.model.task, self._recipe.data.negative_rate
-        return predictions(self._sum_terms(), objective, negative_rate)
+        return self.last_predictions()
+
+    @np.errstate(all="ignore")
+    def last_predictions(self) -> F32x2:
+        """Return what `predict` does, from the last pass that had rows. It may have trained."""
+        outputs = self._sum_terms()
+        parts = [objective.predict(outputs) for objective in self.objectives]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def _context(self, batch: Batch, lookup: Lookup, pulled: PulledParameters) -> PassContext:
         # The kernels check no bounds.
@@ -157,11 +169,14 @@ class Network:
             self._multiply, batch, lookup.indexes, pulled.rows, pulled.counts, tensors, [], {}, None
         )
 
-    def _sum_terms(self) -> F32x2:
-        logits = self.terms[0].output
-        for term in self.terms[1:]:
-            logits = np.add(logits, term.output, out=self._logits.rows(len(logits)))
-        return logits
+    def _sum_terms(self) -> Outputs:
+        outputs = {}
+        for name, terms in self.outputs.items():
+            total = terms[0].output
+            for term in terms[1:]:
+                total = np.add(total, term.output, out=self._sums[name].rows(len(total)))
+            outputs[name] = total
+        return outputs
 
     def _regularize(self, context: PassContext, lookup: Lookup, result: Gradients) -> None:
         train, examples = self._recipe.train, len(context.batch)

@@ -1,7 +1,6 @@
 """A built-in model as an ONNX graph, from looked-up rows and dense inputs to predictions."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -77,19 +76,15 @@ def to_onnx(recipe: Recipe, dense: F32) -> tuple[bytes, dict[str, list[int | str
     values: dict[Layer, str] = {}
     for layer in network.layers:
         values[layer] = _emit(layer, build, *(values[each] for each in layer.inputs))
-    logits = build.node("Sum", *(values[term] for term in network.terms))
-    if recipe.model.task == "binary":
-        corrected = build.node("Add", logits, math.log(recipe.data.negative_rate))
-        build.node("Sigmoid", corrected, name=OUTPUT)
-    elif units := recipe.data.label_units:
-        build.node("Add", build.node("Mul", logits, units[1]), units[0], name=OUTPUT)
-    else:
-        build.node(
-            "Softmax" if recipe.model.task == "multiclass" else "Identity", logits, name=OUTPUT
-        )
+    outputs = {
+        name: build.node("Sum", *(values[term] for term in terms))
+        for name, terms in network.outputs.items()
+    }
+    predictions = [objective.to_onnx(build, outputs) for objective in network.objectives]
+    build.node("Concat", *predictions, name=OUTPUT, axis=1)
 
     helper = build.onnx.helper
-    output = build.declare(OUTPUT, ["examples", network.terms[0].width])
+    output = build.declare(OUTPUT, ["examples", network.prediction_width])
     inputs = list(build.inputs.values())
     model = helper.make_model(
         helper.make_graph(build.nodes, recipe.model.kind, inputs, [output], build.constants),

@@ -1,13 +1,14 @@
 """The built-in models: one function for each name in `core/builtin/models.py`.
 
-Each takes a resolved recipe, and returns the layers whose sum is the logits.
+Each takes a resolved recipe, and returns the layers whose sum is the logits. A model with other
+outputs returns such layers for each, by name.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from pdtrain.core.errors import import_extra
 from pdtrain.models.layers.dense import BatchNormRelu, Concat, Cross, Dropout, Linear, PairwiseDots
-from pdtrain.models.layers.graph import Layer
+from pdtrain.models.layers.graph import Layer, topological_order
 from pdtrain.models.layers.sparse import (
     DenseInputs,
     Embeddings,
@@ -15,17 +16,21 @@ from pdtrain.models.layers.sparse import (
     SecondOrder,
     embedding_specs,
 )
+from pdtrain.models.objectives.objective import LOGITS
 from pdtrain.recipe.schema import Recipe
 
+OutputTerms = dict[str, list[Layer]]  # for each named output, the layers whose sum it is
 
-def build_model(recipe: Recipe) -> list[Layer]:
+
+def build_model(recipe: Recipe) -> OutputTerms:
     """Call the function that `model.kind` names."""
-    build: Callable[[Recipe], list[Layer]] = globals()[recipe.model.kind]
-    return build(recipe)
+    built: list[Layer] | OutputTerms = globals()[recipe.model.kind](recipe)
+    return built if isinstance(built, dict) else {LOGITS: built}
 
 
-def output_width(recipe: Recipe) -> int:
-    return (recipe.model.classes or 2) if recipe.model.task == "multiclass" else 1
+def layers_of(outputs: OutputTerms) -> list[Layer]:
+    """Return all layers of a model, each after its inputs."""
+    return topological_order([term for terms in outputs.values() for term in terms])
 
 
 def lr(recipe: Recipe) -> list[Layer]:
@@ -59,7 +64,7 @@ def dcn_v2(recipe: Recipe) -> list[Layer]:
         last = Cross(name, first, Linear(f"{name}_fc", narrow, first.width), last)
     if model.cross_structure == "stacked":
         return [_deep(recipe, last)]
-    return [Linear("cross_head", last, output_width(recipe)), _deep(recipe, first)]
+    return [Linear("cross_head", last, recipe.logit_count), _deep(recipe, first)]
 
 
 def dlrm(recipe: Recipe) -> list[Layer]:
@@ -77,12 +82,12 @@ def torch(recipe: Recipe) -> list[Layer]:
     import_extra("torch", "torch", 'model.kind = "torch"')
     from pdtrain.models.layers.torch_module import TorchLayer
 
-    return [TorchLayer(recipe, output_width(recipe))]
+    return [TorchLayer(recipe, recipe.logit_count)]
 
 
 def _wide(recipe: Recipe, x: Layer) -> list[Layer]:
-    if recipe.model.task == "multiclass":  # one `embed_w` cannot tell classes apart; a vector can
-        return [Linear("wide", x, output_width(recipe))]
+    if recipe.logit_count > 1:  # one `embed_w` cannot tell classes apart; a vector can
+        return [Linear("wide", x, recipe.logit_count)]
     dense, specs = Linear("wide", DenseInputs(recipe), 1, zeroed=True), embedding_specs(recipe)
     return [dense, FirstOrder(specs)] if specs else [dense]
 
@@ -91,14 +96,14 @@ def _pairs(recipe: Recipe) -> list[Layer]:
     specs = embedding_specs(recipe)
     if not any(spec.dim for spec in specs):
         return []
-    if recipe.model.task == "multiclass":
-        return [Linear("pairs_head", SecondOrder(specs, summed=False), output_width(recipe))]
+    if recipe.logit_count > 1:
+        return [Linear("pairs_head", SecondOrder(specs, summed=False), recipe.logit_count)]
     return [SecondOrder(specs, summed=True)]
 
 
 def _deep(recipe: Recipe, x: Layer) -> Layer:
     hidden = recipe.model.hidden
-    return Linear(f"fc{len(hidden)}", _hidden(recipe, x, hidden, ""), output_width(recipe))
+    return Linear(f"fc{len(hidden)}", _hidden(recipe, x, hidden, ""), recipe.logit_count)
 
 
 def _hidden(recipe: Recipe, x: Layer, widths: Sequence[int], prefix: str) -> Layer:

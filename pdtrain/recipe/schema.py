@@ -6,6 +6,8 @@ absolute path, columns and slots by name, and every embedding has its table.
 
 from typing import Annotated
 
+from pdtrain.core.builtin.models import MODELS
+from pdtrain.core.builtin.objectives import Target
 from pdtrain.recipe.cluster import Cluster
 from pdtrain.recipe.data import Data
 from pdtrain.recipe.declare import Duration, Section, limits, setting
@@ -78,6 +80,22 @@ class Recipe(Section, frozen=True, kw_only=True):
     @property
     def lanes(self) -> int:
         return self.train.lanes or self.cluster.trainers
+
+    @property
+    def targets(self) -> list[Target]:
+        """What the model is trained for."""
+        objective = MODELS[self.model.kind].objective or self.model.task
+        return [Target(self.data.label, objective, self.data.label_units)]
+
+    @property
+    def target(self) -> Target:
+        """The first target. Its label feeds the tables' `click`, and its metrics lead."""
+        return self.targets[0]
+
+    @property
+    def logit_count(self) -> int:
+        """The logits of a row: one for each label, or for each class."""
+        return (self.model.classes or 2) if self.target.is_class else len(self.targets)
 
     def threads_of_trainer(self, cores: int, *, is_whole_job_here: bool) -> int:
         """By default, those of a host's `cores` that a trainer has asked for or others leave."""

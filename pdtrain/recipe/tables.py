@@ -229,7 +229,7 @@ class Table(Section, frozen=True, kw_only=True):
         inherits = own.get("name", common.name) == common.name
         return self._rule_with_defaults({**given(common), **own} if inherits else own)
 
-    def with_defaults(self, objective: str = "binary") -> "Table":
+    def with_defaults(self, *, has_clicks: bool = True) -> "Table":
         """Fill in every setting that has an effect, and leave out the others.
 
         A part that shares the common rule keeps only its own keys, so that a later change of
@@ -243,7 +243,7 @@ class Table(Section, frozen=True, kw_only=True):
             "initial_range": 0.01,
             "paddle_shard_num": 1000,
             **COUNTER_KEYS,
-            **({} if objective == "binary" else {"nonclk_coeff": 1.0}),
+            **({} if has_clicks else {"nonclk_coeff": 1.0}),
             **given(self),
             "optimizer": common,
         }

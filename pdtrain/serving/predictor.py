@@ -15,7 +15,6 @@ from pdtrain.core.data_warning import WarningLog
 from pdtrain.core.dense_layout import DenseLayout
 from pdtrain.core.errors import InputError
 from pdtrain.data.input.frames import batch_from_python
-from pdtrain.data.parse.scaling import in_label_units
 from pdtrain.data.profile.compare import Comparison
 from pdtrain.models.network import Network, PulledParameters
 from pdtrain.recipe.schema import Recipe
@@ -73,7 +72,7 @@ class Predictor:
                 predictions = self.predict_batch(batch)
         for warning in found.warnings:
             self._warnings.add(warning)
-        return predictions if self.recipe.model.task == "multiclass" else predictions[:, 0]
+        return predictions if predictions.shape[1] > 1 else predictions[:, 0]
 
     def comparison(self) -> Comparison:
         return Comparison(self.recipe, self._profile, self.scaling)
@@ -88,7 +87,7 @@ class Predictor:
             if comparison:
                 comparison.add_keys(*self._unseen.count(batch, lookup, places))
             pulled = PulledParameters(rows, counts, self._dense)
-            return in_label_units(self._network.predict(batch, lookup, pulled), self.recipe.data)
+            return self._network.predict(batch, lookup, pulled)
 
 
 def _with_model_file(recipe: Recipe, model_file: str | os.PathLike[str] | None) -> Recipe:

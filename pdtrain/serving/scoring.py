@@ -10,7 +10,7 @@ import numpy as np
 from pdtrain.core.batch import BadRow
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.input.sequential import FileBatch, expand_inputs, read_batches
-from pdtrain.models.objectives.metrics import MetricAccumulator
+from pdtrain.models.objectives.tally import Tally
 from pdtrain.serving.predictor import Predictor
 from pdtrain.storage import files
 
@@ -59,12 +59,12 @@ def evaluate_files(
             "this export is from pdtrain 0.1.0, which did not store the name of the label. "
             "Evaluate its checkpoint, or export that again"
         )
-    tally, comparison = MetricAccumulator(predictor.recipe.model.task), predictor.comparison()
+    tally, comparison = Tally(predictor.recipe), predictor.comparison()
     for piece in _pieces(predictor, paths, True, (), max_bad_rows, listener):
         batch = piece.batch
         predictions = predictor.predict_batch(batch, comparison)
         comparison.add_rows(batch, labels=True)
-        tally.add(predictions, batch.labels, batch.weights, batch.groups, len(batch.bad))
+        tally.add(predictions, batch)
     comparison.warn()
     return tally.result(), comparison.unseen()
 

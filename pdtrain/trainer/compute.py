@@ -12,10 +12,9 @@ from pdtrain.core.dense_layout import BLOCK
 from pdtrain.core.errors import Diverged
 from pdtrain.core.progress import Progress
 from pdtrain.data.input.batches import concatenate
-from pdtrain.data.parse.scaling import in_label_units
 from pdtrain.models.lookup import Lookup
 from pdtrain.models.network import Gradients, Network, PulledParameters
-from pdtrain.models.objectives.metrics import MetricAccumulator
+from pdtrain.models.objectives.tally import Tally
 from pdtrain.protocol.step_layout import ShardArrays, StepLayout
 from pdtrain.protocol.step_size import StepSize
 from pdtrain.recipe.schema import Recipe
@@ -67,16 +66,14 @@ class GradientModel:
         arrays = self._encode_push(lookup, answers, gradients.rows, dense_parts)
         return ComputedPush(arrays, gradients.loss, gradients.weight)
 
-    def score(self, batch: PreparedBatch, pulled: ByPserver, tally: MetricAccumulator) -> None:
+    def score(self, batch: PreparedBatch, pulled: ByPserver, tally: Tally) -> None:
         examples, lookup = batch.content
         answers = decode_answers(self._eval_layout, batch, pulled)
         weights = self._join_weights(self._eval_layout, lookup, answers)
         predictions = self._network.predict(examples, lookup, weights)
-        predictions = in_label_units(predictions, self._recipe.data)
         if not np.isfinite(predictions).all():
             raise Diverged("a prediction on the eval data is not finite")
-        row_weights = self._eval_weights(examples)
-        tally.add(predictions, examples.labels, row_weights, examples.groups, len(batch.bad))
+        tally.add(predictions, dataclasses.replace(examples, weights=self._eval_weights(examples)))
         self._timers.lap("wait/evaluate")
 
     def _eval_weights(self, batch: Batch) -> F32:
@@ -90,13 +87,8 @@ class GradientModel:
     def _gradients(
         self, batch: Batch, lookup: Lookup, pulled: PulledParameters, lane: int, step: int
     ) -> Gradients:
-        if units := self._recipe.data.label_units:
-            labels = (batch.labels.astype(np.float64) - units[0]) / units[1]
-            batch = dataclasses.replace(batch, labels=labels.astype(np.float32))
         self.before_reuse()
         gradients = self._network.train(batch, lookup, pulled, (lane, step))
-        if units:
-            gradients.loss *= units[1] * units[1]
         if not gradients.finite:
             raise Diverged(f"the loss or a gradient of step {step + 1} is not finite")
         return gradients

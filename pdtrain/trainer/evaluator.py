@@ -1,6 +1,6 @@
 """Scoring one task of the eval data."""
 
-from pdtrain.models.objectives.metrics import MetricAccumulator
+from pdtrain.models.objectives.tally import Tally
 from pdtrain.protocol.messages import EvalPull
 from pdtrain.protocol.step_layout import join_parts, part_of_pull
 from pdtrain.trainer.context import GenerationContext, WindowLoader
@@ -21,7 +21,7 @@ class Evaluator:
         self.loop = self._run(context)
 
     def _run(self, context: GenerationContext) -> Resumable[None]:
-        tally = MetricAccumulator(context.recipe.model.task)
+        tally = Tally(context.recipe)
         window: WindowId | None = WindowId(context.generation, "eval", 0, self.number)
         while window:
             while (rows := self.windows.get(window)) is None:

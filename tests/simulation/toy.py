@@ -6,6 +6,7 @@ gradient is a hash of the weights that were pulled. Each key also lists the rows
 
 import numpy as np
 
+from pdtrain.core.batch import Batch
 from pdtrain.core.progress import Window
 from pdtrain.protocol.messages import SaveResult
 from pdtrain.storage.shard_file import ShardFile
@@ -128,7 +129,7 @@ class Model:
 
     def score(self, batch, pulled, tally):
         error, nothing = hash((batch.content[0], *_weights(pulled))) % 97, np.empty(0, np.float32)
-        tally.add(np.float32([[error]]), np.float32([0]), nothing, nothing.astype(np.uint64))
+        tally.add(np.float32([[error]]), Batch(np.float32([0]), *[nothing] * 6))
 
 
 def _weights(pulled):

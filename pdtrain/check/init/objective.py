@@ -22,7 +22,7 @@ _CLASS_NUMBER = re.compile(r"-?[0-9]{1,3}")
 _BINARY = {"0", "1", "-1", "+1", *BOOLEAN_WORDS}
 
 
-class Objective(NamedTuple):
+class LabelGuess(NamedTuple):
     """The label's column, the task, and the reason that the user is given."""
 
     label: str
@@ -54,7 +54,7 @@ def find_label(label: str | None, data: Data, sample: Sample) -> str:
     )
 
 
-def guess_objective(label: str, counts: collections.Counter[str], task: str | None) -> Objective:
+def guess_objective(label: str, counts: collections.Counter[str], task: str | None) -> LabelGuess:
     """`task` is the one that the user has chosen, if any."""
     words = collections.Counter[str]()
     for text, count in counts.items():
@@ -62,33 +62,33 @@ def guess_objective(label: str, counts: collections.Counter[str], task: str | No
     if task:
         names = _numbered_classes(words) if task == "multiclass" else None
         rarer = _rarer(counts, words) if task == "binary" and len(words) == 2 else None
-        return Objective(label, task, f"{task}, as set", rarer, names)
+        return LabelGuess(label, task, f"{task}, as set", rarer, names)
     # A stray value among thousands is a bad row, to be reported as one, not a class.
     if (
         words
         and sum(words[word] for word in _BINARY) >= 0.99 * words.total()
         and not ({"-1", "0", "1"} <= words.keys())
     ):
-        return Objective(label, "binary", "binary")
+        return LabelGuess(label, "binary", "binary")
     if len(words) < 2:
         raise InputError(f'--label: "{label}" has no two different values in the sample')
     if len(words) == 2:
         reason = "two values, of which the rarer counts as 1"
-        return Objective(label, "binary", reason, _rarer(counts, words))
+        return LabelGuess(label, "binary", reason, _rarer(counts, words))
     numbers = [word for word in words if re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", word)]
     if sum(map(words.__getitem__, numbers)) >= 0.9 * words.total():
         if len(numbers) > _MAX_NUMBERED_CLASSES or not all(map(_CLASS_NUMBER.fullmatch, numbers)):
-            return Objective(label, "regression", "regression: many different numbers")
+            return LabelGuess(label, "regression", "regression: many different numbers")
     elif len(words) > min(_MAX_GUESSED_CLASSES, words.total() / 2):
         raise InputError(
             f'--label: "{label}" has {len(words):,} different texts in {words.total():,} sampled '
             "rows, too many for classes; choose another column"
         )
     reason = f"multiclass: {len(words)} different values"
-    return Objective(label, "multiclass", reason, class_names=_numbered_classes(words))
+    return LabelGuess(label, "multiclass", reason, class_names=_numbered_classes(words))
 
 
-def labels_as_numbers(sample: Sample, objective: Objective) -> F64:
+def labels_as_numbers(sample: Sample, objective: LabelGuess) -> F64:
     """Return each sampled row's label as a rank or, of classes, as whether it is the commonest."""
     labels = [normalize_label("".join(cell)) for cell in sample.cells(objective.label)]
     if objective.task == "regression":

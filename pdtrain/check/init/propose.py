@@ -19,7 +19,7 @@ from pdtrain.check.init.files import (
     drop_unlike,
     has_unnamed_columns,
 )
-from pdtrain.check.init.objective import Objective, find_label, guess_objective, labels_as_numbers
+from pdtrain.check.init.objective import LabelGuess, find_label, guess_objective, labels_as_numbers
 from pdtrain.check.init.sections import hold_out, input_keys, model_and_train
 from pdtrain.check.recipe import check_recipe
 from pdtrain.core.errors import InputError, Problem, RecipeError
@@ -173,7 +173,7 @@ def _with_roles_set(guesses: dict[str, RoleGuess], data: Data) -> dict[str, Role
 
 
 def _data_keys(
-    chosen: ChosenFiles, data: Data, sample: Sample, objective: Objective, rows: int
+    chosen: ChosenFiles, data: Data, sample: Sample, objective: LabelGuess, rows: int
 ) -> Keys:
     keys: Keys = {"format": (data.format, ""), "train": (chosen.train, "")}
     if chosen.eval:

@@ -21,7 +21,8 @@ from pdtrain.cli.views.output import (
     show,
     show_error,
 )
-from pdtrain.core.builtin.metrics import MAIN_METRIC, METRICS
+from pdtrain.core.builtin.metrics import METRICS
+from pdtrain.core.builtin.objectives import MAIN_METRICS
 from pdtrain.core.data_warning import DataWarning
 from pdtrain.core.errors import PdtrainError
 from pdtrain.core.progress import loss_of_last_epoch
@@ -105,7 +106,7 @@ def _figures(status: Status) -> str:
     figures = [f"step {status.step:,}", f"{status.examples_per_s:,.0f} examples/s"]
     figures += [f"loss {status.loss:.4f}"] if status.loss is not None else []
     metrics = status.history[-1].metrics if status.history else {}
-    for name in MAIN_METRIC.values():
+    for name in MAIN_METRICS:
         label = METRICS[name].label
         figures += [f"{label} {metrics[name]:.4f}"] if metrics.get(name) is not None else []
     return "  ".join(figures)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from pdtrain.cli.views import stat_tables
 from pdtrain.cli.views.output import duration, metrics_text, out, plain
-from pdtrain.core.builtin.metrics import MAIN_METRIC
+from pdtrain.core.builtin.objectives import MAIN_METRICS
 from pdtrain.monitor.report import JobReport
 
 _BAR_WIDTH = 20
@@ -94,7 +94,7 @@ def _lines(report: JobReport) -> Iterator[tuple[str, str]]:
     if report.loss is not None:
         yield "loss", f"{report.loss:.4f} {_trend(report.loss_trend)}"
     if report.eval:
-        lead = next((name for name in MAIN_METRIC.values() if name in report.eval), "")
+        lead = next((name for name in MAIN_METRICS if name in report.eval), "")
         scores = [each for epoch in report.history if (each := epoch.metrics.get(lead)) is not None]
         first, comma, rest = metrics_text(report.eval).partition(", ")
         yield "eval", f"{first} {_trend(scores[-8:])}".rstrip() + comma + rest

@@ -13,6 +13,7 @@ class Architecture(NamedTuple):
     pairs: bool = False  # it multiplies vectors in pairs, so all need the same dim
     hidden: bool = False  # it has hidden layers, so `dropout` and `batch_norm` apply
     paddle_fc0: bool = False  # the first of those reads the embeddings, as Paddle's fc_0 does
+    objective: str | None = None  # the one that it always has, in place of `model.task`
 
 
 MODELS = {

@@ -25,7 +25,7 @@ class BatchBuilder:
         data = self._data = recipe.data
         self.label = (data.label or "") if labels else None
         self.weight = data.weight if labels and data.weight else None
-        self.label_kind, words, self.expected_label = label_rule(data, recipe.model.task)
+        self.label_kind, words, self.expected_label = label_rule(data, recipe.target)
         self.label_words = word_table({word.encode(): value for word, value in words.items()})
 
         # A row's numbers: the dense inputs, others that are bucketed, then weight and label.

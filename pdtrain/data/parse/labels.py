@@ -1,9 +1,9 @@
 """How a label's text is normalised, and which labels each objective accepts."""
 
+from pdtrain.core.builtin.objectives import Target
 from pdtrain.data.parse.column_rules import ANY_NUMBER, BINARY, CLASSES, LISTED, POSITIVES
 from pdtrain.data.parse.key_rule import without_zero_fraction
 from pdtrain.recipe.data import Data
-from pdtrain.recipe.model import ObjectiveName
 
 BOOLEAN_WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
 
@@ -19,11 +19,11 @@ def positives(data: Data) -> list[str | int]:
     return data.positive if isinstance(data.positive, list) else [data.positive]
 
 
-def label_rule(data: Data, objective: ObjectiveName) -> tuple[int, dict[str, int], str]:
+def label_rule(data: Data, target: Target) -> tuple[int, dict[str, int], str]:
     """Return the kind of label, the words that it knows, and what a message says is expected."""
-    if objective == "regression":
+    if target.is_number:
         return ANY_NUMBER, {}, "expected a number"
-    if objective == "multiclass":
+    if target.is_class:
         words = {normalize_label(name): index for index, name in enumerate(data.class_names or [])}
         expected = (
             f"expected one of the {len(words)} classes. They come from a sample unless "

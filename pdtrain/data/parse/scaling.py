@@ -1,10 +1,6 @@
-"""How dense inputs and a regression's label are standardised."""
+"""How dense inputs are standardised."""
 
 import msgspec
-import numpy as np
-
-from pdtrain.core.arrays import F32x2
-from pdtrain.recipe.data import Data
 
 
 class Scaling(msgspec.Struct, frozen=True):
@@ -15,11 +11,3 @@ class Scaling(msgspec.Struct, frozen=True):
 
     mean: tuple[float, ...]
     scale: tuple[float, ...]
-
-
-def in_label_units(outputs: F32x2, data: Data) -> F32x2:
-    """Turn a network's outputs into predictions, by undoing `data.label_scaling`."""
-    if not data.label_units:
-        return outputs
-    mean, spread = data.label_units
-    return (outputs.astype(np.float64) * spread + mean).astype(np.float32)

@@ -100,7 +100,7 @@ class Comparison:
         return True
 
     def _compare_labels(self, profile: Profile) -> None:
-        data, is_binary = self._recipe.data, self._recipe.model.task == "binary"
+        data, is_binary = self._recipe.data, self._recipe.target.is_flag
         rate, then = self._label_sum / self._labelled, profile.label_mean
         # As it was before negatives were dropped; the new rows may be of either kind.
         natural = then / (then + (1 - then) / data.negative_rate) if is_binary else then

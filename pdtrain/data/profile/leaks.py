@@ -21,7 +21,7 @@ _CORRELATION = 0.999
 
 def warn_of_leaks(recipe: Recipe, sample: Batch) -> None:
     """`sample` is unscaled."""
-    columns, is_regression = Columns(recipe.data), recipe.model.task == "regression"
+    columns, is_regression = Columns(recipe.data), recipe.target.is_number
     _, classes, counts = np.unique(sample.labels, return_inverse=True, return_counts=True)
     groups = [np.flatnonzero((classes == counts.argmax()) == each) for each in (True, False)]
     if len(groups[1]) < _LEAST_ROWS or (len(groups[0]) < _LEAST_ROWS and not is_regression):

@@ -33,7 +33,7 @@ def measure_profile(recipe: Recipe, sample: Batch, total_rows: int) -> Profile:
         dense,
         label_mean=float(labels.mean(dtype=np.float64)),
         label_commonest=int(np.unique(labels, return_counts=True)[1].max()) / len(labels),
-        label_size=_profile_of(labels) if recipe.model.task == "regression" else None,
+        label_size=_profile_of(labels) if recipe.target.is_number else None,
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from pdtrain.core.arrays import F32
+from pdtrain.core.builtin.objectives import Target
 from pdtrain.core.errors import recipe_error
 from pdtrain.data.formats.known_formats import FORMATS
 from pdtrain.data.schema.sample import Sample
@@ -17,9 +18,9 @@ _ROWS_PER_VALUE = 10  # of the sample, on average: fewer cannot teach a bin anyt
 _ROWS_PER_QUANTILE = 50
 
 
-def fit_numbers(data: Data, objective: str, sample: Sample, earlier: Data | None) -> Data:
+def fit_numbers(data: Data, target: Target, sample: Sample, earlier: Data | None) -> Data:
     """A model that is continued keeps what it was trained with, whatever today's sample says."""
-    if data.label_scaling and objective != "regression":
+    if data.label_scaling and not target.is_number:
         raise recipe_error("data.label_scaling", 'it needs model.task = "regression"')
     if data.value_transform and not FORMATS[sample.layout.format].has_values:
         text = "it is for libsvm, libffm and vw; for a table's numbers see data.dense_transform"

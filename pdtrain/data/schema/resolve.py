@@ -36,7 +36,7 @@ def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, l
 
     `earlier` is the resolved [data] of the job or checkpoint that is being continued.
     """
-    if earlier and recipe.model.task != "multiclass":
+    if earlier and not recipe.target.is_class:
         earlier = msgspec.structs.replace(earlier, class_names=None)
     data, sample = sample_training_data(recipe.data, earlier)
     notices = skip_notices(recipe.data, data)
@@ -44,7 +44,7 @@ def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, l
     data = resolve_roles(data, sample, earlier, notices)
     if earlier is None:
         notices += left_out_notices(recipe.data, data, sample)
-    data = fit_numbers(data, recipe.model.task, sample, earlier)
+    data = fit_numbers(data, recipe.target, sample, earlier)
     data = resolve_spelling(data, sample, earlier)
     data, model = resolve_classes(data, recipe.model, sample)
     data = resolve_negatives(data, sample, earlier, notices)

@@ -276,7 +276,7 @@ class Master:
         if any(ended_epoch(pserver.lanes) != len(record.history) for pserver in pservers):
             return
         if generation.evaluation is None:
-            generation.evaluation = Evaluation(record.eval_tasks, state.recipe.model.task)
+            generation.evaluation = Evaluation(record.eval_tasks, state.recipe)
         for trainer in state.trainer_states():
             for task, tally in trainer.eval_results.items():
                 generation.evaluation.accept(task, tally)

@@ -1,1 +1,1 @@
-"""What a model is trained for and judged by: losses and metrics."""
+"""What a model is trained for and judged by: one file for each objective."""

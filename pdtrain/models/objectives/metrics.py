@@ -1,16 +1,16 @@
-"""Computing evaluation metrics in parts that can be sent and merged, in bounded memory."""
+"""The sums from which metrics follow, in parts that can be sent and merged, in bounded memory."""
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from pdtrain.core.arrays import F32, F64, U64, F32x2
+from pdtrain.core.arrays import F32, F64, U64
 from pdtrain.core.buckets import SPREAD
-from pdtrain.core.builtin.metrics import METRICS_OF
 
 QUANTILES = 1 << 15
 MAX_GROUPED_ROWS = 1 << 21  # past this, group_auc is that of a sample of whole groups
@@ -60,9 +60,7 @@ class _ScoreHistogram:
 
 
 class _Encoded(msgspec.Struct, array_like=True):
-    objective: str
     rows: int
-    bad_rows: int
     sums: dict[str, float]
     scores: list[tuple[bytes, bytes]]
     grouped: bytes | None
@@ -70,54 +68,39 @@ class _Encoded(msgspec.Struct, array_like=True):
 
 
 class MetricAccumulator:
-    """The sums and score histograms of some evaluated rows, from which their metrics follow.
+    """One objective's sums and score histograms of some rows, from which its metrics follow."""
 
-    The same rows, added and merged in the same order, give the same result.
-    """
-
-    def __init__(self, objective: str) -> None:
-        self.objective = objective
-        self._rows = self._bad_rows = 0
+    def __init__(self) -> None:
+        self.rows = 0
         self._sums: dict[str, float] = {}
         self._scores = (_ScoreHistogram(), _ScoreHistogram())  # of negatives, of positives
         self._grouped: list[NDArray[np.void]] = []
         self._grouped_rows = 0
         self._halvings = 0  # a group is kept where its hash starts with this many zero bits
 
-    @np.errstate(all="ignore")
-    def add(
-        self, predictions: F32x2, labels: F32, weights: F32, groups: U64, bad_rows: int = 0
-    ) -> None:
-        """Count some rows. `weights` and `groups` may be empty."""
-        self._rows += len(labels)
-        self._bad_rows += bad_rows
-        if not len(labels):
-            return
-        weight = weights.astype(np.float64) if len(weights) else np.ones(len(labels))
-        first = predictions[:, 0].astype(np.float64)
-        if self.objective == "regression":
-            terms = {"squared": (first - labels) ** 2, "absolute": np.abs(first - labels)}
-        elif self.objective == "multiclass":
-            chance = predictions[np.arange(len(labels)), labels.astype(np.int64)]
-            terms = {"logloss": _logloss(chance), "right": predictions.argmax(axis=1) == labels}
-        else:
-            positive = labels > 0.5
-            chance = np.where(positive, first, 1 - first)
-            terms = {"logloss": _logloss(chance), "predicted": first, "positive": positive}
-            for scores, chosen in zip(self._scores, (~positive, positive), strict=True):
-                counted = np.flatnonzero(chosen & (weight > 0))
-                scores.add(first[counted].astype(np.float32), weight[counted])
-            if len(groups):
-                grouped = np.empty(len(labels), _GROUPED_ROW)
-                grouped["group"], grouped["score"] = groups, first
-                grouped["weight"], grouped["positive"] = weight, positive
-                self._add_grouped(grouped)
+    def add(self, terms: Mapping[str, NDArray[Any]], weights: F32) -> None:
+        """Count some rows, and add up each term's weighted values. `weights` may be empty."""
+        weight = _whole_weights(weights, len(next(iter(terms.values()))))
+        self.rows += len(weight)
         sums = {name: float((term * weight).sum()) for name, term in terms.items()}
         self._add_sums({"weight": float(weight.sum()), **sums})
 
+    def add_scores(
+        self, chances: F64, positive: NDArray[np.bool_], weights: F32, groups: U64
+    ) -> None:
+        """Keep what `auc` and `group_auc` need. `weights` and `groups` may be empty."""
+        weight = _whole_weights(weights, len(chances))
+        for scores, chosen in zip(self._scores, (~positive, positive), strict=True):
+            counted = np.flatnonzero(chosen & (weight > 0))
+            scores.add(chances[counted].astype(np.float32), weight[counted])
+        if len(groups):
+            grouped = np.empty(len(chances), _GROUPED_ROW)
+            grouped["group"], grouped["score"] = groups, chances
+            grouped["weight"], grouped["positive"] = weight, positive
+            self._add_grouped(grouped)
+
     def merge(self, other: "MetricAccumulator") -> None:
-        self._rows += other._rows
-        self._bad_rows += other._bad_rows
+        self.rows += other.rows
         self._add_sums(other._sums)
         for mine, theirs in zip(self._scores, other._scores, strict=True):
             mine.add(*theirs.sorted())
@@ -132,61 +115,40 @@ class MetricAccumulator:
             for scores, weights in (each.sorted() for each in self._scores)
         ]
         grouped = np.concatenate(self._grouped).tobytes() if self._grouped else None
-        return msgspec.msgpack.encode(
-            _Encoded(
-                self.objective,
-                self._rows,
-                self._bad_rows,
-                self._sums,
-                scores,
-                grouped,
-                self._halvings,
-            )
-        )
+        encoded = _Encoded(self.rows, self._sums, scores, grouped, self._halvings)
+        return msgspec.msgpack.encode(encoded)
 
     @classmethod
     def from_bytes(cls, raw: bytes) -> "MetricAccumulator":
-        encoded = msgspec.msgpack.decode(raw, type=_Encoded)
-        tally = cls(encoded.objective)
-        tally._rows, tally._bad_rows, tally._sums = encoded.rows, encoded.bad_rows, encoded.sums
-        for mine, (scores, packed) in zip(tally._scores, encoded.scores, strict=True):
+        encoded, sums = msgspec.msgpack.decode(raw, type=_Encoded), cls()
+        sums.rows, sums._sums = encoded.rows, encoded.sums
+        for mine, (scores, packed) in zip(sums._scores, encoded.scores, strict=True):
             weights = np.frombuffer(zlib.decompress(packed), "<f4").astype(np.float64)
             mine.add(np.frombuffer(scores, "<f4"), weights)
-        tally._halvings = encoded.halvings
+        sums._halvings = encoded.halvings
         if encoded.grouped is not None:
-            tally._add_grouped(np.frombuffer(encoded.grouped, _GROUPED_ROW))
-        return tally
+            sums._add_grouped(np.frombuffer(encoded.grouped, _GROUPED_ROW))
+        return sums
 
-    def result(self) -> dict[str, float | None]:
-        """Return the objective's metrics, with None for one that these rows leave undefined."""
+    def ratio(self, above: str, below: str = "weight") -> float:
+        """Return the ratio of two terms' sums. By default, that is a term's weighted mean."""
+        return self._sums[above] / self._sums[below] if self._sums.get(below) else math.nan
 
-        def ratio(above: str, below: str = "weight") -> float:
-            return self._sums[above] / self._sums[below] if self._sums.get(below) else math.nan
+    def auc(self) -> float:
+        (negatives, below), (positives, weights) = (each.sorted() for each in self._scores)
+        if not len(negatives) or not len(positives):
+            return math.nan
+        ends = np.concatenate([[0], np.cumsum(below)])
+        lower = ends[np.searchsorted(negatives, positives, "left")]
+        lower_or_equal = ends[np.searchsorted(negatives, positives, "right")]
+        return float((weights * (lower + lower_or_equal)).sum() / (2 * weights.sum() * ends[-1]))
 
-        # A NaN prediction would still get a rank, so the metrics of ranks must check for one.
-        checked = "predicted" if self.objective == "binary" else "logloss"
-        is_number = checked in self._sums and math.isfinite(ratio(checked))
-        formulas: dict[str, Callable[[], float]] = {
-            "auc": lambda: self._auc() if is_number else math.nan,
-            "group_auc": lambda: (
-                _group_auc(np.concatenate(self._grouped)) if is_number else math.nan
-            ),
-            "logloss": lambda: ratio("logloss"),
-            "calibration": lambda: ratio("predicted", "positive"),
-            "rmse": lambda: math.sqrt(ratio("squared")),
-            "mae": lambda: ratio("absolute"),
-            "accuracy": lambda: ratio("right") if is_number else math.nan,
-        }
-        metrics = {
-            name: formulas[name]()
-            for name in METRICS_OF[self.objective]
-            if name != "group_auc" or self._grouped
-        }
-        return {
-            "rows": self._rows,
-            **{name: value if math.isfinite(value) else None for name, value in metrics.items()},
-            **({"bad_rows": self._bad_rows} if self._bad_rows else {}),
-        }
+    @property
+    def has_groups(self) -> bool:
+        return bool(self._grouped)
+
+    def group_auc(self) -> float:
+        return _group_auc(np.concatenate(self._grouped))
 
     def _add_sums(self, sums: dict[str, float]) -> None:
         for name, value in sums.items():
@@ -207,17 +169,12 @@ class MetricAccumulator:
         if parts:
             self._add_grouped(np.concatenate(parts))
 
-    def _auc(self) -> float:
-        (negatives, below), (positives, weights) = (each.sorted() for each in self._scores)
-        if not len(negatives) or not len(positives):
-            return math.nan
-        ends = np.concatenate([[0], np.cumsum(below)])
-        lower = ends[np.searchsorted(negatives, positives, "left")]
-        lower_or_equal = ends[np.searchsorted(negatives, positives, "right")]
-        return float((weights * (lower + lower_or_equal)).sum() / (2 * weights.sum() * ends[-1]))
+
+def _whole_weights(weights: F32, rows: int) -> F64:
+    return weights.astype(np.float64) if len(weights) else np.ones(rows)
 
 
-def _logloss(chance: NDArray[np.floating]) -> F64:
+def logloss(chance: NDArray[np.floating]) -> F64:
     return np.asarray(-np.log(np.maximum(chance, _LEAST_CHANCE, dtype=np.float64)))
 
 

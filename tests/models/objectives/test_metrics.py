@@ -1,28 +1,39 @@
 import numpy as np
 import pytest
 
+from pdtrain.core.batch import Batch
 from pdtrain.models.objectives import metrics
-from pdtrain.models.objectives.metrics import MetricAccumulator
+from pdtrain.models.objectives.tally import Tally
+from tests.models.cases import make_recipe
 
 NO_WEIGHTS, NO_GROUPS = np.empty(0, np.float32), np.empty(0, np.uint64)
 
 
-def tally_of(objective, predictions, labels, weights=NO_WEIGHTS, groups=NO_GROUPS, bad_rows=0):
-    tally = MetricAccumulator(objective)
+def empty_tally(task):
+    return Tally(make_recipe("dnn", task=task))
+
+
+def tally_of(task, predictions, labels, weights=NO_WEIGHTS, groups=NO_GROUPS, bad_rows=0):
+    tally = empty_tally(task)
     predictions = np.array(predictions, np.float32)
-    columns = predictions if predictions.ndim == 2 else predictions[:, None]
-    tally.add(
-        columns, np.array(labels, np.float32), np.array(weights, np.float32), groups, bad_rows
-    )
+    labels, weights = np.array(labels, np.float32), np.array(weights, np.float32)
+    batch = Batch(labels, weights, None, None, None, None, groups, [None] * bad_rows)
+    tally.add(predictions if predictions.ndim == 2 else predictions[:, None], batch)
     return tally
+
+
+def sent(tally, task="binary"):
+    received = empty_tally(task)
+    received.merge(tally.to_bytes())
+    return received
 
 
 def in_parts(parts, *columns):
     """Tally parts on their own, and merge them through bytes."""
-    total = MetricAccumulator("binary")
+    total = empty_tally("binary")
     for part in zip(*(np.array_split(column, parts) for column in columns), strict=True):
-        total.merge(MetricAccumulator.from_bytes(tally_of("binary", *part).to_bytes()))
-    return MetricAccumulator.from_bytes(total.to_bytes())
+        total.merge(tally_of("binary", *part).to_bytes())
+    return sent(total)
 
 
 def exact_auc(scores, labels, weights):
@@ -69,7 +80,7 @@ def test_binary_metrics_by_hand():
 
 def test_regression_and_multiclass_metrics_by_hand():
     errors = tally_of("regression", [1, 5], [2, 2], [3, 1])
-    assert MetricAccumulator.from_bytes(errors.to_bytes()).result() == pytest.approx(
+    assert sent(errors, "regression").result() == pytest.approx(
         {"rows": 2, "rmse": 3**0.5, "mae": 1.5}
     )
     classes = tally_of("multiclass", [[0.5, 0.25, 0.25], [0.125, 0.75, 0.125]], [0, 2]).result()
@@ -77,7 +88,7 @@ def test_regression_and_multiclass_metrics_by_hand():
 
 
 def test_what_is_undefined_is_none():
-    assert MetricAccumulator("regression").result() == {"rows": 0, "rmse": None, "mae": None}
+    assert empty_tally("regression").result() == {"rows": 0, "rmse": None, "mae": None}
     assert set(in_parts(2, [], []).result().values()) == {0, None}
     assert set(tally_of("binary", [np.nan, 0.5], [0, 1]).result().values()) == {2, None}
     one_label = tally_of("binary", [1, 0.5], [0, 0], groups=np.ones(2, np.uint64)).result()

@@ -1,0 +1,54 @@
+"""What a model can be trained for.
+
+An objective is a line here, and the file of the same name in `models/objectives/`.
+"""
+
+from typing import Literal, NamedTuple
+
+from pdtrain.core.builtin.metrics import METRICS
+
+
+class ObjectiveKind(NamedTuple):
+    """What the readers, the checks and the views need to know of an objective."""
+
+    label: Literal["flag", "number", "class"] | None  # what its label is; a flag is 0 or 1
+    # In the order of a result. The first is the main one: progress lines show it, and early
+    # stopping watches it by default. A result has `group_auc` only where the rows have groups.
+    metrics: tuple[str, ...]
+
+
+OBJECTIVES = {
+    "binary": ObjectiveKind("flag", ("auc", "logloss", "calibration", "group_auc")),
+    "regression": ObjectiveKind("number", ("rmse", "mae")),
+    "multiclass": ObjectiveKind("class", ("accuracy", "logloss")),
+}
+MAIN_METRICS = tuple(dict.fromkeys(kind.metrics[0] for kind in OBJECTIVES.values()))
+
+
+class Target(NamedTuple):
+    """One thing that a recipe's model is trained for: a label, and its objective."""
+
+    label: str | None  # the column
+    objective: str
+    units: tuple[float, float] | None = None  # the mean and spread that scale a number
+
+    @property
+    def kind(self) -> ObjectiveKind:
+        return OBJECTIVES[self.objective]
+
+    @property
+    def is_flag(self) -> bool:
+        return self.kind.label == "flag"
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind.label == "number"
+
+    @property
+    def is_class(self) -> bool:
+        return self.kind.label == "class"
+
+    @property
+    def stopping_metrics(self) -> list[str]:
+        """Those of its metrics that early stopping can watch."""
+        return [name for name, each in METRICS.items() if each.better and name in self.kind.metrics]
