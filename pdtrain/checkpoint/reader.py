@@ -108,6 +108,10 @@ class Checkpoint:
                     yield chunk if wanted.all() else select(chunk, wanted)
             newer = np.sort(np.concatenate(superseded))
 
+    def own_chunks(self, table: str) -> Iterator[RowChunk]:
+        """Stream this checkpoint's files alone: for a delta, changed rows and evicted keys."""
+        return map(self._read, self._files_of(table, ALL_BUCKETS))
+
     def dense(self, blocks: range | None = None) -> F32x2:
         """Return dense blocks (default: all): the parameters in row 0, then optimizer state."""
         blocks = range(self.manifest.layout.blocks) if blocks is None else blocks

@@ -1,4 +1,4 @@
-"""A checkpoint's whole model in one process."""
+"""A saved model in one process: its predictions, and its move to a newer version."""
 
 import os
 import threading
@@ -13,18 +13,20 @@ from pdtrain.core.arrays import F32, F32x2
 from pdtrain.core.batch import Batch
 from pdtrain.core.data_warning import WarningLog
 from pdtrain.core.dense_layout import DenseLayout
-from pdtrain.core.errors import InputError
+from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.input.frames import batch_from_python
 from pdtrain.data.profile.compare import Comparison
 from pdtrain.models.network import Network, PulledParameters
 from pdtrain.recipe.schema import Recipe
-from pdtrain.serving.exported_model import ExportedModel
+from pdtrain.serving.loaded.newer import deltas_between, predicts_alike, successor
+from pdtrain.serving.loaded.weights import ModelWeights, TableChanges
+from pdtrain.serving.saved_model import SavedModel
 from pdtrain.serving.unseen import UnseenCounter
-from pdtrain.tables.model_tables import ModelTables
 from pdtrain.telemetry.timers import Timers
 
 # `predict` compares its first large calls with the training data.
 _COMPARED_CALLS, _LEAST_COMPARED_ROWS = 20, 100
+_TRIES = 3  # a running job may remove the checkpoint that is being read
 
 
 class Predictor:
@@ -32,7 +34,7 @@ class Predictor:
 
     def __init__(
         self,
-        saved: Checkpoint | ExportedModel,
+        saved: SavedModel,
         model_file: str | os.PathLike[str] | None = None,
         threads: int = 1,
     ) -> None:
@@ -43,12 +45,11 @@ class Predictor:
         self.scaling, self._profile = described.scaling, described.profile
         self._network = Network(self.recipe, Timers(enabled=False), threads)
         self._dense = _dense_parameters(saved, self._network.layout)
-        no_limit = {name: replace(spec, max_rows=None) for name, spec in self.recipe.tables.items()}
-        self._tables = ModelTables(replace(self.recipe, tables=no_limit))
-        for table in self._tables:
-            for chunk in saved.rows(table.name):
-                table.load(chunk)
-        self._lock = threading.Lock()
+        self._weights = ModelWeights(self.recipe, saved)
+        self.saved, self.step = saved, described.step
+        self._options = model_file and self.recipe.model.file, threads
+        self.lock = threading.RLock()  # the version does not change while it is held
+        self._refreshing = threading.Lock()
         self._unseen = UnseenCounter(self.recipe)
         self._comparisons_left = _COMPARED_CALLS if self._profile else 0
         # Above the lambda are the log's `add`, `predict`, and then the user's line.
@@ -60,7 +61,7 @@ class Predictor:
         `rows` is a pandas or Polars frame, an Arrow table, a dict of columns, or mappings from
         column names to values. The `shared` values hold for every row.
         """
-        with WarningLog() as found:
+        with self.lock, WarningLog() as found:
             batch = batch_from_python(self.recipe, self.scaling, rows, shared)
             # With shared values, the rows are one request's, and no sample of the data.
             if self._comparisons_left > 0 and len(batch) >= _LEAST_COMPARED_ROWS and not shared:
@@ -74,16 +75,67 @@ class Predictor:
             self._warnings.add(warning)
         return predictions if predictions.shape[1] > 1 else predictions[:, 0]
 
+    def refresh(self) -> bool:
+        """Take up the job's head, or the published folder's model. Say whether it was another.
+
+        Other threads predict meanwhile, each call with one version. If something cannot be read,
+        this raises an error, and the last good version stays.
+        """
+        with self._refreshing:
+            self._weights.merge_changes(self.lock)  # of a call that was interrupted
+            newest, tries = successor(self.saved), 1
+            while newest:
+                try:
+                    self._move_to(newest)
+                except PdtrainError:
+                    if tries == _TRIES or not (newest := successor(newest)):
+                        raise
+                    tries += 1
+                else:
+                    return True
+            return False
+
+    def _move_to(self, newest: SavedModel) -> None:
+        for delta in deltas_between(self.saved, newest):
+            if not predicts_alike(self.saved, delta):
+                break
+            changes = {
+                name: TableChanges(table, delta.own_chunks(name), whole=False)
+                for name, table in self._weights.tables.items()
+            }
+            if {n: each.rows_afterwards for n, each in changes.items()} != delta.manifest.tables:
+                break
+            self._switch(delta, changes)
+            del changes  # before the next are made
+        if self.saved is newest:
+            return
+        if predicts_alike(self.saved, newest):
+            changes = {
+                name: TableChanges(table, newest.rows(name), whole=True)
+                for name, table in self._weights.tables.items()
+            }
+            self._switch(newest, changes)
+            return
+        fresh = Predictor(newest, *self._options)
+        fresh.lock, fresh._refreshing = self.lock, self._refreshing
+        with self.lock:
+            vars(self).update(vars(fresh))
+
+    def _switch(self, saved: SavedModel, changes: dict[str, TableChanges]) -> None:
+        dense = _dense_parameters(saved, self._network.layout)
+        step = saved.manifest.step if isinstance(saved, Checkpoint) else saved.step
+        with self.lock:
+            self.saved, self.step, self._dense, self._weights.changes = saved, step, dense, changes
+        self._weights.merge_changes(self.lock)
+
     def comparison(self) -> Comparison:
         return Comparison(self.recipe, self._profile, self.scaling)
 
     def predict_batch(self, batch: Batch, comparison: Comparison | None = None) -> F32x2:
         """The comparison is told how many keys are unseen."""
-        with self._lock:
+        with self.lock:
             lookup = self._network.lookup(batch, 1)
-            rows, counts, places = self._tables.pull(
-                [each.keys for each in lookup.tables], training=False
-            )
+            rows, counts, places = self._weights.pull([each.keys for each in lookup.tables])
             if comparison:
                 comparison.add_keys(*self._unseen.count(batch, lookup, places))
             pulled = PulledParameters(rows, counts, self._dense)
@@ -108,7 +160,7 @@ def _with_model_file(recipe: Recipe, model_file: str | os.PathLike[str] | None) 
     return replace(recipe, model=replace(model, file=os.path.abspath(model_file), device="cpu"))
 
 
-def _dense_parameters(saved: Checkpoint | ExportedModel, built: DenseLayout) -> F32:
+def _dense_parameters(saved: SavedModel, built: DenseLayout) -> F32:
     has = {each.name: list(each.shape) for each in built.tensors}
     if isinstance(saved, Checkpoint):
         if saved.manifest.layout == built:

@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+from pdtrain.checkpoint.manifest import MANIFEST, CorruptCheckpoint
 from pdtrain.checkpoint.published_folder import PublishedFolder, Version
 from pdtrain.checkpoint.reader import Checkpoint, IsAnExport, IsPublished, open_checkpoint
 from pdtrain.core.errors import PdtrainError
 from pdtrain.serving.exported_model import ExportedModel, open_export
+from pdtrain.storage import files
 
 SavedModel = Checkpoint | ExportedModel
 T = TypeVar("T")
@@ -19,7 +21,7 @@ def open_model(argument: str | os.PathLike[str]) -> SavedModel:
 
 
 def read_model(argument: str | os.PathLike[str], read: Callable[[SavedModel], T]) -> T:
-    """Open a model and call `read` with it: again, should a published folder drop it meanwhile."""
+    """Open a model and call `read` with it: again, should its job or folder drop it meanwhile."""
     saved: SavedModel
     try:
         saved = open_checkpoint(argument)
@@ -27,7 +29,17 @@ def read_model(argument: str | os.PathLike[str], read: Callable[[SavedModel], T]
         saved = ExportedModel(export.location, export.manifest)
     except IsPublished as published:
         return _read_current(published.folder, read)
-    return read(saved)
+    while True:
+        try:
+            return read(saved)
+        except CorruptCheckpoint:
+            if not isinstance(saved, Checkpoint) or not (job := saved.named_by_job):
+                raise
+            if files.exists(files.join(saved.location, MANIFEST)):
+                raise
+            if (head := open_checkpoint(job.path)).location == saved.location:
+                raise
+            saved = head
 
 
 def open_current(folder: PublishedFolder, version: Version) -> ExportedModel:

@@ -3,6 +3,7 @@ import typer
 from typer.testing import CliRunner
 
 from pdtrain.cli.commands import use_model
+from tests.serving.replay import Replay, train_with_deltas
 from tests.serving.saved import SEVERAL_EMBEDDINGS, train_and_save
 
 
@@ -24,3 +25,13 @@ def run():
         return result
 
     return invoke
+
+
+@pytest.fixture(scope="session")
+def job_with_deltas(tmp_path_factory):
+    return train_with_deltas(tmp_path_factory.mktemp("deltas"))
+
+
+@pytest.fixture
+def replay(job_with_deltas, tmp_path):
+    return Replay(job_with_deltas, tmp_path)

@@ -1,0 +1,1 @@
+"""A loaded model's weights, and how they follow a job or a published folder."""

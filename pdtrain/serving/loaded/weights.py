@@ -1,0 +1,97 @@
+"""A loaded model's tables, and how they change to those of another version while it predicts.
+
+The rows that differ are first gathered aside. The switch to the new version then takes no time:
+a read finds the changes before the table. Afterwards they are merged into it, a few at a time.
+"""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from pdtrain.core.arrays import I32, U64, F32x2
+from pdtrain.recipe.schema import Recipe
+from pdtrain.serving.saved_model import SavedModel
+from pdtrain.tables.memory.layout import NONE
+from pdtrain.tables.row_chunks import RowChunk, select
+from pdtrain.tables.weight_table import WeightTable
+
+_MERGED_AT_ONCE = 8192  # rows, for which a prediction waits less than a millisecond
+_READ_FIELDS = ("keys", "show", "click", "embed_w", "admitted", "embedx")
+
+
+class TableChanges:
+    """What turns one table into its next version. Making it only reads the table."""
+
+    def __init__(self, table: WeightTable, chunks: Iterable[RowChunk], *, whole: bool) -> None:
+        """The chunks are a delta's or, if `whole`, all the rows of the next version."""
+        self._table, self.rows = table, WeightTable(table.dim, table.with_counts)
+        is_gone, evicted, added = np.ones(table.places * whole, np.bool_), [], 0
+        for chunk in chunks:
+            if "evicted" in chunk:
+                evicted.append(chunk["evicted"][table.find(chunk["evicted"]) != NONE])
+                continue
+            places = table.find(chunk["keys"])
+            added += int(np.count_nonzero(places == NONE))
+            if whole:
+                is_gone[places[places != NONE]] = False
+            weights = {name: chunk[name] for name in _READ_FIELDS}
+            self.rows.put(select(weights, table.differs(chunk, places)))
+        self._removed = np.concatenate([table.keys_at(np.flatnonzero(is_gone)), *evicted])
+        self._changed = self.rows.rows
+        self.rows_afterwards = table.rows + added - len(self._removed)
+        self.rows.put(_zeros(self._removed, table.dim))  # which is how an unseen key reads
+
+    def merge(self, lock: AbstractContextManager[object]) -> None:
+        """Change the table. It may be repeated after an interruption."""
+        for start in range(0, len(self._removed), _MERGED_AT_ONCE):
+            keys = self._removed[start : start + _MERGED_AT_ONCE].copy()
+            with lock:
+                self._table.remove(keys)
+        for start in range(0, self._changed, _MERGED_AT_ONCE):
+            chunk = self.rows.chunk(start, min(start + _MERGED_AT_ONCE, self._changed))
+            with lock:
+                self._table.put(chunk)
+
+
+class ModelWeights:
+    """The tables of a saved model, by name and in the recipe's order."""
+
+    def __init__(self, recipe: Recipe, saved: SavedModel) -> None:
+        self.tables = {
+            name: WeightTable(spec.width - 1, recipe.needs_counts(name))
+            for name, spec in recipe.tables.items()
+        }
+        self.changes: dict[str, TableChanges] = {}  # in force, and not yet merged
+        for name, table in self.tables.items():
+            for chunk in saved.rows(name):
+                table.put(chunk)
+
+    def pull(self, keys: Iterable[U64]) -> tuple[list[F32x2], list[F32x2], list[I32]]:
+        """Return for each table its keys' rows, counts and places, which are NONE if unseen."""
+        all_rows, all_counts, all_places = [], [], []
+        for (name, table), wanted in zip(self.tables.items(), keys, strict=True):
+            rows = np.empty((len(wanted), 1 + table.dim), np.float32)
+            counts = np.empty((len(wanted) * table.with_counts, 2), np.float32)
+            places = table.read(wanted, rows, counts)
+            if changes := self.changes.get(name):
+                changed = changes.rows.read(wanted, rows, counts, keep_others=True)
+                np.maximum(places, changed, out=places)
+            all_rows.append(rows)
+            all_counts.append(counts)
+            all_places.append(places)
+        return all_rows, all_counts, all_places
+
+    def merge_changes(self, lock: AbstractContextManager[object]) -> None:
+        """Whoever pulls holds the lock."""
+        for changes in self.changes.values():
+            changes.merge(lock)
+        self.changes = {}
+
+
+def _zeros(keys: U64, dim: int) -> RowChunk:
+    return dict.fromkeys(("show", "click", "embed_w"), np.zeros(len(keys), np.float32)) | {
+        "keys": keys,
+        "admitted": np.zeros(len(keys), np.bool_),
+        "embedx": np.empty((0, dim), np.float32),
+    }
