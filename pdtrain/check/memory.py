@@ -1,7 +1,7 @@
 """What a sample of the data says of a job's size: its keys, its memory and its messages."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from pdtrain.check.host import check_memory, memory_limit
@@ -36,7 +36,9 @@ class MemoryEstimate:
 class SizeSample:
     """The rows that a job trains on first."""
 
-    def __init__(self, recipe: Recipe, train: AnyDataset) -> None:
+    def __init__(self, recipe: Recipe, train: AnyDataset, vectors: Mapping[str, int] = {}) -> None:
+        """`vectors` is the number of pretrained ones, by table."""
+        self._vectors = vectors
         if train.plan.rows == 0:
             raise recipe_error("data.train", "these files hold no rows")
         self._recipe, self._rows, self._dense = recipe, train.plan.rows, dense_layout(recipe)
@@ -86,7 +88,8 @@ class SizeSample:
         for name, table in recipe.tables.items():
             exponent = min(1.0, math.log2(max(1, self._keys[name]) / max(1, in_half[name])))
             count = round(self._keys[name] * (self._rows / max(1, sampled)) ** exponent)
-            keys[name] = min(count, table.max_rows or count)
+            count, pretrained = min(count, table.max_rows or count), self._vectors.get(name, 0)
+            keys[name] = pretrained if table.frozen else max(count, pretrained)
         dense = self._dense.size * 4 * (1 + recipe.train.optimizer.state_arrays)
         at_once = [name for name, table in recipe.tables.items() if table.admits_at_once]
         least, most = (
@@ -108,5 +111,7 @@ class SizeSample:
         for name, table in self._recipe.tables.items():
             with_vector, without = row_bytes(table)
             size = with_vector if name in admitted or not table.has_counters else without
-            total += size * min(keys[name], table.max_rows or keys[name])
+            rows = 0 if table.frozen else min(keys[name], table.max_rows or keys[name])
+            pretrained = self._vectors.get(name, 0)
+            total += with_vector * pretrained + size * max(0, rows - pretrained)
         return total

@@ -34,7 +34,7 @@ def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> CheckedRecipe
     What the recipe leaves to inference is taken from `earlier`, the recipe of the model that it
     continues.
     """
-    problems = list(_setting_problems(recipe))
+    problems = [*_setting_problems(recipe), *_empty_frozen_tables(recipe, earlier)]
     if earlier and recipe.model.classes is None and recipe.model.task == earlier.model.task:
         recipe = replace(recipe, model=replace(recipe.model, classes=earlier.model.classes))
     try:
@@ -68,6 +68,16 @@ def _table_problems(recipe: Recipe) -> list[Problem]:
     except RecipeError as error:
         return error.problems
     return []
+
+
+def _empty_frozen_tables(recipe: Recipe, earlier: Recipe | None) -> Iterator[Problem]:
+    for name, table in recipe.tables.items():
+        if table.frozen and not table.init and not (earlier and name in earlier.tables):
+            yield Problem(
+                f"tables.{name}.frozen",
+                f"this table would stay empty. Name its vectors in tables.{name}.init, launch "
+                "with --from a model that has the table, or remove this key",
+            )
 
 
 def _try_on_first_rows(recipe: Recipe) -> None:

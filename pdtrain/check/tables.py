@@ -11,7 +11,9 @@ from pdtrain.core.buckets import BUCKETS
 from pdtrain.core.builtin.models import MODELS
 from pdtrain.core.errors import Problem, RecipeError, did_you_mean
 from pdtrain.data.formats.column_names import list_names
+from pdtrain.data.parse.key_rule import namespace_of
 from pdtrain.paddle.fleet_config import FleetConfig
+from pdtrain.recipe.data import Data
 from pdtrain.recipe.model import Embedding
 from pdtrain.recipe.schema import Recipe
 from pdtrain.recipe.tables import DEFAULT_ACCESSOR, DEFAULT_DIM, Table, given
@@ -72,6 +74,9 @@ def resolve_tables(recipe: Recipe) -> tuple[Recipe, list[str]]:
         embeddings |= {user: replace(each, dim=dim) for user, each in users.items()}
         _check_accessor(name, tables[name], users, recipe.model.kind, messages)
         _check_settings(name, table, tables[name], messages)
+        if table.init:
+            slots_read = [slot for each in users.values() for slot in each.slots]
+            _check_pretrained(name, tables[name], slots_read, recipe.data, messages)
     if messages.problems:
         raise RecipeError(messages.problems)
     taken = {slot for each in embeddings.values() for slot in each.slots}
@@ -146,6 +151,30 @@ def _check_accessor(
         messages.notices.append(f"{lacks}: it adds nothing to the linear part of {kind}")
 
 
+def _check_pretrained(
+    name: str, table: Table, slots: list[str], data: Data, messages: _Messages
+) -> None:
+    where, namespaces = f"tables.{name}.init", {namespace_of(data, slot): slot for slot in slots}
+    own_table = "Give the slot of those ids an embedding and a table of its own"
+    if not table.dim:
+        messages.problem(where, f"with dim 0 its rows have no vector. Set tables.{name}.dim")
+    elif derived := [slot for slot in slots if slot not in (data.sparse or ())]:
+        text = f"the table also has the bucket or cross {derived[0]}, which has no ids. {own_table}"
+        messages.problem(where, text)
+    elif len(namespaces) > 1 and not data.raw_keys:
+        first, *others = (slot for slot in dict.fromkeys(slots))
+        shared = ", ".join(f'{slot} = "{data.namespaces.get(first, first)}"' for slot in others[:3])
+        messages.problem(
+            where,
+            f"an id has another key in each of the table's slots {list_names([first, *others], 5)}"
+            f". {own_table}. Or, if all hold the same ids, set data.namespaces = {{ {shared} }}",
+        )
+    elif table.max_rows and not table.frozen:
+        messages.notices.append(
+            f"tables.{name}.max_rows evicts first the pretrained rows that the data has not shown"
+        )
+
+
 def _check_settings(name: str, asked: Table, table: Table, messages: _Messages) -> None:
     where = f"tables.{name}"
     if not _TABLE_NAME.fullmatch(name):
@@ -167,7 +196,7 @@ def _check_settings(name: str, asked: Table, table: Table, messages: _Messages) 
         )
     setting = f'admission = "{table.admission}"' if table.has_counters else table.accessor
     for key in given(asked):
-        if getattr(table, key) is None and key not in (*_OPTIMIZER_KEYS, "max_rows"):
+        if getattr(table, key) is None and key not in (*_OPTIMIZER_KEYS, "max_rows", "frozen"):
             messages.notices.append(f"{where}.{key} has no effect with {setting}")
     for part in _OPTIMIZER_KEYS:
         kept = given(getattr(table, part))

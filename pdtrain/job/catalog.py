@@ -21,6 +21,8 @@ SaveReason = Literal[
     "from",
     "fork",
     "import",
+    "init",
+    "forget",
 ]
 _ROTATED: tuple[SaveReason, ...] = ("periodic", "stop", "scale", "requeue", "failure")
 

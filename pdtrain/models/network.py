@@ -191,6 +191,9 @@ class Network:
             ):
                 gradients += train.l2_embeddings * table.counts[:, :1] * rows
         if train.clip_norm:
+            for gradients, spec in zip(result.rows, self._recipe.tables.values(), strict=True):
+                if spec.frozen:  # they are dropped, and must not shrink the others
+                    gradients.fill(0)
             trained = result.dense[: self.layout.trained_blocks * BLOCK]
             squares = np.square(trained, dtype=np.float64).sum()
             for gradients in result.rows:

@@ -21,7 +21,12 @@ from pdtrain.job.recipe import write_recipe
 from pdtrain.job.record import Ending, Record, read_record, write_record
 from pdtrain.job.spec import JobSpec, checkpoint_at, checkpoints_folder, write_spec
 from pdtrain.prepare.create import settle_job, with_initial_model
-from pdtrain.prepare.initial_model import InitialModel, from_earlier_job, from_own_copy
+from pdtrain.prepare.initial_model import (
+    InitialModel,
+    from_earlier_job,
+    from_own_copy,
+    with_pretrained,
+)
 from pdtrain.prepare.prepared import PreparedJob, Say
 from pdtrain.prepare.source import checked_against, is_cleared_away, open_source
 from pdtrain.recipe.changes import differences
@@ -51,7 +56,7 @@ def can_start_afresh(job: JobDir, spec: JobSpec, catalog: Catalog) -> bool:
     if max(numbers, default=0) > catalog.issued:  # the record does not know of all that is there
         return False
     for entry in catalog.entries.values():
-        if entry is first_checkpoint(catalog):
+        if entry is first_checkpoint(catalog) or entry.reason == "init":
             continue
         if entry.reason != "failure" or entry.restored:
             return False
@@ -164,11 +169,13 @@ def _beginning(
                 "choose another --job-dir or job.name"
             )
         recipe = checked_against(asked, earlier, say)
-        return recipe, from_earlier_job(recipe, earlier)
+        return recipe, with_pretrained(recipe, from_earlier_job(recipe, earlier), say)
     if first is None:
-        return checked_against(asked, None, say), None
+        recipe = checked_against(asked, None, say)
+        return recipe, with_pretrained(recipe, None, say)
     copy = Checkpoint(checkpoint_at(checkpoints_folder(job, spec), first.number))
     recipe = checked_against(asked, copy, say)
+    _refuse_other_vectors(copy, recipe)
     if first.reason == "from":
         _refuse_other_ageing(copy, recipe)
     return recipe, from_own_copy(recipe, copy, spec.source)
@@ -179,6 +186,12 @@ def _refuse_other_ageing(copy: Checkpoint, recipe: Recipe) -> None:
     keys = _AGEING + (_SCORING if evicts else ())
     if changes := [each for each in differences(copy.recipe, recipe) if each.path[-1] in keys]:
         advice = "The source's tables were aged when the job began: change it back, or name a model"
+        raise RecipeError([Problem(each.key, f"{each}. {advice} with --from") for each in changes])
+
+
+def _refuse_other_vectors(copy: Checkpoint, recipe: Recipe) -> None:
+    if changes := [each for each in differences(copy.recipe, recipe) if each.path[-1] == "init"]:
+        advice = "The job's first model has those vectors: change it back, or name a model"
         raise RecipeError([Problem(each.key, f"{each}. {advice} with --from") for each in changes])
 
 

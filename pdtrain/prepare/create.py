@@ -80,7 +80,10 @@ def settle_job(job: JobDir, recipe: Recipe, initial: InitialModel | None, say: S
     train, evaluation = open_data(recipe, say, forked.manifest.data if forked else None)
     if recipe.data.reader == "direct":
         say(f"reading about {train.plan.rows:,} rows directly, without an index")
-    SizeSample(recipe, train).check_fit()
+    pretrained = initial.pretrained if initial else ()
+    SizeSample(recipe, train, {each.table: len(each.keys) for each in pretrained}).check_fit()
+    for vectors in pretrained:
+        vectors.warn_if_unused(train.ordered_sample)
     layout = Network(recipe, Timers(enabled=False)).layout
     if source and source.manifest.layout != layout:
         raise InputError(f"the model's dense tensors are not those of {source.location}")

@@ -1,11 +1,13 @@
 """The models that a new job can start from, other than a random one."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from pdtrain.check.model import dense_layout
+from pdtrain.check.pretrained import PretrainedVectors, open_pretrained
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.arrays import F32x2
 from pdtrain.core.progress import Position, Progress
@@ -14,6 +16,7 @@ from pdtrain.job.catalog import SaveReason
 from pdtrain.job.spec import Origin
 from pdtrain.models.network import Network
 from pdtrain.prepare.prepared import Say
+from pdtrain.prepare.pretrained import with_vectors
 from pdtrain.prepare.source import origin_of
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.row_chunks import RowChunk, aged
@@ -32,6 +35,19 @@ class InitialModel:
     source: Checkpoint | None = None  # what it is read from
     origin: Origin | None = None
     first_step: int = 0  # of the job's schedule
+    pretrained: Sequence[PretrainedVectors] = ()  # which `tables` takes vectors from
+
+
+def with_pretrained(recipe: Recipe, model: InitialModel | None, say: Say) -> InitialModel | None:
+    """Add the vectors of `tables.NAME.init` to a model, or to a random one."""
+    if not any(table.init for table in recipe.tables.values()):
+        return model
+    pretrained = open_pretrained(recipe)
+    if model is None:
+        empty = dict.fromkeys(recipe.tables, ())
+        model = InitialModel("init", _before_the_data(recipe, 0), empty, _new_dense(recipe))
+    tables = {each.table: with_vectors(model.tables[each.table], each, say) for each in pretrained}
+    return replace(model, tables={**model.tables, **tables}, pretrained=pretrained)
 
 
 def from_earlier_job(recipe: Recipe, source: Checkpoint) -> InitialModel:
@@ -65,10 +81,10 @@ def from_fork(recipe: Recipe, source: Checkpoint) -> InitialModel:
 def from_paddle(recipe: Recipe, folder: Path, say: Say) -> InitialModel:
     from pdtrain.paddle.import_model import read_paddle, read_scaling
 
-    network = Network(recipe, Timers(enabled=False))
-    tables, parameters = read_paddle(folder, recipe, network.layout)
-    dense = np.zeros((1 + recipe.train.optimizer.state_arrays, network.layout.size), np.float32)
-    dense[0] = network.initial_dense() if parameters is None else parameters
+    tables, parameters = read_paddle(folder, recipe, dense_layout(recipe))
+    dense = _new_dense(recipe)
+    if parameters is not None:
+        dense[0] = parameters
     scaling = read_scaling(folder, recipe.data)  # only an export of ours has one
     if scaling is None and recipe.tables and not recipe.data.raw_keys:
         say(
@@ -76,6 +92,13 @@ def from_paddle(recipe: Recipe, folder: Path, say: Say) -> InitialModel:
             "so none will match an imported row. Set data.raw_keys = true"
         )
     return InitialModel("import", _before_the_data(recipe, 0), tables, dense, scaling)
+
+
+def _new_dense(recipe: Recipe) -> F32x2:
+    network = Network(recipe, Timers(enabled=False))
+    dense = np.zeros((1 + recipe.train.optimizer.state_arrays, network.layout.size), np.float32)
+    dense[0] = network.initial_dense()
+    return dense
 
 
 def _before_the_data(recipe: Recipe, step: int) -> Position:

@@ -7,7 +7,7 @@ from pdtrain.control.jobs import acquire_launch_lock
 from pdtrain.data.io.listing import one_listing
 from pdtrain.job.directory import JOBS, JobDir
 from pdtrain.prepare.create import create_job, refuse_occupied
-from pdtrain.prepare.initial_model import from_earlier_job, from_paddle
+from pdtrain.prepare.initial_model import from_earlier_job, from_paddle, with_pretrained
 from pdtrain.prepare.prepared import PreparedJob, Say
 from pdtrain.prepare.source import checked_against, open_source
 from pdtrain.recipe.schema import Recipe
@@ -25,8 +25,8 @@ def prepare_new_job(
     refuse_occupied(job)
     earlier = open_source(source, say) if source else None
     recipe = checked_against(recipe, earlier, say)
+    initial = with_pretrained(recipe, earlier and from_earlier_job(recipe, earlier), say)
     if not dry_run:
-        initial = from_earlier_job(recipe, earlier) if earlier else None
         recipe = create_job(job, recipe, initial, say)
         acquire_launch_lock(job)
     return PreparedJob(job, recipe, "new", earlier.manifest.step if earlier else 0)
@@ -35,4 +35,4 @@ def prepare_new_job(
 def import_paddle(folder: Path, recipe: Recipe, job: JobDir, say: Say) -> None:
     refuse_occupied(job)
     recipe = checked_against(recipe, None, say)
-    create_job(job, recipe, from_paddle(recipe, folder, say), say)
+    create_job(job, recipe, with_pretrained(recipe, from_paddle(recipe, folder, say), say), say)

@@ -110,6 +110,11 @@ class Recipe(Section, frozen=True, kw_only=True):
             cores //= min(cluster.trainers, self.lanes)
         return max(1, cores)
 
+    def slots_of(self, table: str) -> list[str]:
+        """In a resolved recipe: the slots whose keys are looked up in this table."""
+        users = (each for each in self.model.embeddings.values() if each.table == table)
+        return list(dict.fromkeys(slot for each in users for slot in each.slots))
+
     def needs_counts(self, table: str) -> bool:
         """Say whether the model reads this table's show and click."""
         embeddings = self.model.embeddings.values()

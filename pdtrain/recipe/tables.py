@@ -124,6 +124,23 @@ class Table(Section, frozen=True, kw_only=True):
     dim: Annotated[
         Dim | None, setting("fixed", "The length of the vector `embedx`. Default: the embedding's.")
     ] = None
+    init: Annotated[
+        Annotated[str, limits(min_length=1)] | None,
+        setting(
+            "new job",
+            "[Pretrained vectors](tables.md#pretrained-vectors): Parquet with the columns `id` and "
+            "`vector`, as a file, a folder or a glob.",
+            path=True,
+        ),
+    ] = None
+    frozen: Annotated[
+        bool | None,
+        setting(
+            "restore",
+            "A [frozen](tables.md#frozen-tables) table learns nothing, and gains and loses no row. "
+            "Default: false.",
+        ),
+    ] = None
     optimizer: Annotated[Rule | None, setting("fixed", "The rule for `embed_w` and `embedx`.")] = (
         None
     )
@@ -246,6 +263,7 @@ class Table(Section, frozen=True, kw_only=True):
             **({} if has_clicks else {"nonclk_coeff": 1.0}),
             **given(self),
             "optimizer": common,
+            "frozen": self.frozen or None,
         }
         for part in ("embed_w", "embedx"):
             own, whole = given(getattr(self, f"{part}_optimizer")), given(self.rule(part))

@@ -8,6 +8,7 @@ import numpy as np
 from pdtrain.core.arrays import I32, U64, F32x2
 from pdtrain.core.buckets import BUCKETS
 from pdtrain.recipe.schema import Recipe
+from pdtrain.tables.frozen_table import FrozenTable
 from pdtrain.tables.split_rows import SplitRows
 from pdtrain.tables.table import SparseTable
 
@@ -26,7 +27,10 @@ class ModelTables:
     def __init__(self, recipe: Recipe, buckets: range = range(BUCKETS)) -> None:
         seed = recipe.job.seed
         self._tables = [
-            SparseTable(name, spec, seed, buckets) for name, spec in recipe.tables.items()
+            FrozenTable(name, spec, seed, counts=recipe.needs_counts(name))
+            if spec.frozen
+            else SparseTable(name, spec, seed, buckets)
+            for name, spec in recipe.tables.items()
         ]
         self._needs_counts = [recipe.needs_counts(name) for name in recipe.tables]
 

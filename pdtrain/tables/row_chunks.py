@@ -81,7 +81,7 @@ def mixed(words: U64) -> U64:
 
 def aged(chunk: RowChunk, spec: schema.Table, days: int) -> RowChunk:
     """Age rows by `days`. Each day decays show and click, evicts, and then counts as unseen."""
-    if not days:
+    if not days or spec.frozen:
         return chunk
     spec, chunk = spec.with_defaults(), dict(chunk)
     keep = np.ones(len(chunk["keys"]), bool)

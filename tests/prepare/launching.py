@@ -2,6 +2,7 @@
 
 import contextlib
 
+from pdtrain.checkpoint.reader import open_checkpoint
 from pdtrain.core.host import locks
 from pdtrain.job.catalog import read_catalog
 from pdtrain.job.directory import JobDir
@@ -10,6 +11,7 @@ from pdtrain.prepare.new_job import prepare_new_job
 from pdtrain.prepare.restore import prepare_restore
 from pdtrain.prepare.resume import prepare_resume
 from pdtrain.recipe.load import load_recipe
+from pdtrain.tables.row_chunks import describe_row
 from tests.support.site import RECIPE, Site, settings
 
 LATE_LINE = 59_000  # of 60,000, and so beyond the rows that `launch` tries out
@@ -58,6 +60,13 @@ def restore(site, checkpoint, fork=None, **values):
 
 def spec_of(job):
     return read_spec(JobDir.at(job))
+
+
+def rows_of(model, table="features"):
+    """Return all that a table's rows hold, by their keys."""
+    chunks = open_checkpoint(model).rows(table)
+    rows = (describe_row(chunk, at) for chunk in chunks for at in range(len(chunk["keys"])))
+    return {row.pop("key"): row for row in rows}
 
 
 def reasons_of(job):

@@ -33,6 +33,7 @@ def check(recipe: RecipeArgument, overrides: Overrides = None, as_json: Json = F
         announce_compilation()
         from pdtrain.check.data import inspect_training_data
         from pdtrain.check.memory import SizeSample
+        from pdtrain.check.pretrained import open_pretrained
         from pdtrain.check.recipe import check_recipe
         from pdtrain.data.input.readers import open_data, with_reader
         from pdtrain.launch.launcher import launcher_for
@@ -42,11 +43,15 @@ def check(recipe: RecipeArgument, overrides: Overrides = None, as_json: Json = F
             checked = check_recipe(asked)
             resolved = with_reader(checked.recipe)
             launcher_for(default_job(asked), resolved).check(dry_run=True)
-            train = open_data(resolved, say)[0]
-            sample = SizeSample(resolved, train)
+            pretrained, train = open_pretrained(resolved), open_data(resolved, say)[0]
+            sample = SizeSample(
+                resolved, train, {each.table: len(each.keys) for each in pretrained}
+            )
             sample.check_bad_rows()
             sample.check_fit()
             inspect_training_data(resolved, train)
+            for vectors in pretrained:
+                vectors.warn_if_unused(train.ordered_sample)
     except InputError as error:
         if as_json:
             problems = (
@@ -85,7 +90,8 @@ def _show(recipe: "Recipe", estimate: "MemoryEstimate") -> None:
     for name, spec in recipe.tables.items():
         parts = ["embed_w"] * spec.has_counters + ["embedx"] * bool(spec.dim)
         rules = dict.fromkeys(f"{rule.name} at {rule.lr:g}" for rule in map(spec.rule, parts))
-        row = (name, spec.accessor, spec.dim, ", ".join(rules), f"≈ {estimate.keys[name]:,}")
+        optimizer = "frozen" if spec.frozen else ", ".join(rules)
+        row = (name, spec.accessor, spec.dim, optimizer, f"≈ {estimate.keys[name]:,}")
         tables.add_row(*map(plain, row))
     for each_table in (columns, embeddings, tables):
         if each_table.row_count:
