@@ -156,7 +156,7 @@ class PretrainedVectors:
         with np.errstate(over="ignore"):
             vectors = np.asarray(piece.vectors.flatten()).astype(np.float32).reshape(-1, dim)
         problem = "has a number that is missing or not finite. Fix or remove the row"
-        _refuse_first(piece, ~np.isfinite(vectors).all(axis=1), problem)
+        _refuse_first(piece, np.asarray(~np.isfinite(vectors).all(axis=1)), problem)
         return vectors
 
 

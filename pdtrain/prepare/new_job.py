@@ -25,7 +25,7 @@ def prepare_new_job(
     refuse_occupied(job)
     earlier = open_source(source, say) if source else None
     recipe = checked_against(recipe, earlier, say)
-    initial = with_pretrained(recipe, earlier and from_earlier_job(recipe, earlier), say)
+    initial = with_pretrained(recipe, from_earlier_job(recipe, earlier) if earlier else None, say)
     if not dry_run:
         recipe = create_job(job, recipe, initial, say)
         acquire_launch_lock(job)

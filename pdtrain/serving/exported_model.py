@@ -34,6 +34,8 @@ def exported_recipe(recipe: Recipe) -> dict[str, Any]:
     """Return what a prediction needs of a recipe, without the places of the job's files."""
     tree = to_tree(recipe)
     data = {key: value for key, value in tree["data"].items() if key not in _OF_THE_JOB}
+    for table in tree["tables"].values():
+        table.pop("init", None)
     return {"data": data | {"train": []}, "model": tree["model"], "tables": tree["tables"]}
 
 

@@ -247,7 +247,7 @@ def test_kills_change_no_bit_of_pretrained_tables_and_exports_have_their_vectors
         launcher.finish()
         assert job.result["recoveries"] == 3
         assert job.digest == calm.digest
-        site.run("export", job, "exported", "--format", "parquet")
+        site.run("export", job, "--output", "exported", "--format", "parquet")
         exported = pq.read_table(site.path / "exported/items.parquet").to_pydict()
         assert dict(zip(exported["key"], exported["embedx"], strict=True)) == PRETRAINED
         scored = (site.run("predict", each, "eval.csv").stdout for each in (job, "exported"))
