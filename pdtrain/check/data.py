@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from pdtrain.data.input.direct.dataset import DirectDataset
 from pdtrain.data.input.direct.estimate import estimated_stamps
 from pdtrain.data.input.readers import AnyDataset
+from pdtrain.data.input.stream.first_entry import on_first_entry
 from pdtrain.data.io.paths import as_list
 from pdtrain.data.profile.compare import LEAST_ROWS, warn_of_one_label
 from pdtrain.data.profile.leaks import warn_of_leaks
@@ -28,6 +29,7 @@ def inspect_training_data(recipe: Recipe, train: AnyDataset) -> Profile | None:
 
 def inspect_without_index(recipe: Recipe) -> None:
     """Give the same warnings from a sample that is read directly, however large the data is."""
+    recipe = on_first_entry(recipe) if recipe.data.follow else recipe
     recipe = replace(recipe, data=replace(recipe.data, reader="direct"))
     stamps = estimated_stamps(as_list(recipe.data.train), recipe)
     inspect_training_data(recipe, DirectDataset(recipe, "train", stamps))

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from pdtrain.check.host import check_descriptors
 from pdtrain.check.metrics import metrics_problems
 from pdtrain.check.model import check_model, try_model
+from pdtrain.check.stream import as_stream, problems_without_follow, with_input_of
 from pdtrain.check.tables import resolve_tables
 from pdtrain.core.errors import Problem, RecipeError
 from pdtrain.data.input.sequential import read_batches
+from pdtrain.data.input.stream.first_entry import on_first_entry
 from pdtrain.data.io.listing import one_listing
 from pdtrain.data.parse.scaling import Scaling
 from pdtrain.data.profile.overlap import warn_of_overlap
@@ -34,6 +36,10 @@ def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> CheckedRecipe
     What the recipe leaves to inference is taken from `earlier`, the recipe of the model that it
     continues.
     """
+    if recipe.data.follow:
+        stream, notices = as_stream(recipe)
+        first = check_recipe(on_first_entry(stream), earlier)
+        return CheckedRecipe(with_input_of(stream, first.recipe), notices + first.notices)
     problems = [*_setting_problems(recipe), *_empty_frozen_tables(recipe, earlier)]
     if earlier and recipe.model.classes is None and recipe.model.task == earlier.model.task:
         recipe = replace(recipe, model=replace(recipe.model, classes=earlier.model.classes))
@@ -56,6 +62,14 @@ def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> CheckedRecipe
     if recipe.lanes_notice:
         notices.append(recipe.lanes_notice)
     return CheckedRecipe(recipe, notices)
+
+
+def check_resolved(recipe: Recipe) -> None:
+    """Check a resolved recipe in which settings have changed, without reading any data."""
+    if problems := list(_setting_problems(recipe)):
+        raise RecipeError(problems)
+    check_model(resolve_tables(recipe)[0])
+    check_descriptors(recipe)
 
 
 def _table_problems(recipe: Recipe) -> list[Problem]:
@@ -93,6 +107,7 @@ def _try_on_first_rows(recipe: Recipe) -> None:
 def _setting_problems(recipe: Recipe) -> Iterator[Problem]:
     train, cluster, stopping = recipe.train, recipe.cluster, recipe.train.early_stopping
     yield from metrics_problems(recipe.metrics)
+    yield from problems_without_follow(recipe)
     if train.mode == "geo" and cluster.wire != "fp32":
         yield Problem("cluster.wire", '`geo` sends optimizer state, which needs "fp32"')
     if stopping.patience and not (recipe.data.eval or recipe.data.eval_fraction):

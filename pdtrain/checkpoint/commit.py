@@ -17,6 +17,7 @@ from pdtrain.checkpoint.writer import (
 )
 from pdtrain.core.arrays import F32x2
 from pdtrain.core.progress import Position, examples_of, step_of
+from pdtrain.data.input.stream.entries import LogExcerpt
 from pdtrain.job.catalog import SaveReason
 from pdtrain.job.spec import JobSpec
 from pdtrain.recipe.load import to_tree
@@ -49,6 +50,7 @@ def write_first_checkpoint(
     tables: Mapping[str, Iterable[Arrays]],
     dense: F32x2,
     number: int = 1,
+    stream: LogExcerpt | None = None,
 ) -> Manifest:
     """Write and commit a job's first checkpoint, all from one process."""
     shard_files = write_shard_files(location, "0", tables, dense, range(spec.layout.blocks))
@@ -67,6 +69,7 @@ def write_first_checkpoint(
             name: sum(each.rows for each in shard_files if each.table == name) for name in tables
         },
         files=tuple(shard_files),
+        stream=stream,
     )
     commit_checkpoint(location, manifest)
     return manifest
@@ -90,5 +93,6 @@ def new_manifest(
         layout=spec.layout,
         first_step=spec.first_step,
         profile=spec.profile,
+        asked=spec.asked,
         **fields,
     )

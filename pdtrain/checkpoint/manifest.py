@@ -8,11 +8,12 @@ import msgspec
 from pdtrain.core.dense_layout import DenseLayout
 from pdtrain.core.errors import PdtrainError, TransientError
 from pdtrain.core.host.reads import reading
-from pdtrain.core.progress import Position
+from pdtrain.core.progress import Position, days_of, entries_learnt
+from pdtrain.data.input.stream.entries import LogExcerpt
 from pdtrain.data.io.stamp import FileStamp
 from pdtrain.data.parse.scaling import Scaling
 from pdtrain.data.profile.stored import Profile
-from pdtrain.job.catalog import CatalogEntry, SaveReason
+from pdtrain.job.catalog import CatalogEntry, SaveReason, StreamPlace
 from pdtrain.storage import files
 from pdtrain.storage.shard_file import ShardFile
 
@@ -49,6 +50,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     files: tuple[ShardFile, ...]
     first_step: int = 0  # from which the job's schedule counts
     profile: Profile | None = None  # of the job's training data; 0.1.0 stored none
+    stream: LogExcerpt | None = None
+    asked: dict[str, Any] | None = None  # see `JobSpec`
 
     def descends_from(self, parent: "Manifest") -> bool:
         """A copy of a job builds on what its original saved, and its id extends the original's."""
@@ -72,6 +75,16 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             loss_sums=(sum(lane.loss for lane in lanes), sum(lane.weight for lane in lanes)),
             epochs=len(self.position.history),
             queue=self.position.queue,
+            stream=self._stream_place() if self.recipe["data"].get("follow") else None,
+        )
+
+    def _stream_place(self) -> StreamPlace:
+        lanes = self.position.lanes
+        return StreamPlace(
+            entries=entries_learnt(lanes),
+            pushes=sum(lane.pushes for lane in lanes),
+            days=days_of(lanes),
+            bytes=sum(file.bytes for file in self.files),
         )
 
 

@@ -98,3 +98,12 @@ def too_many_bad_rows(example: str, limit: int, share: float) -> str:
         "before it failed takes a corrected training file only in a new --job-dir, with --from to "
         "keep the model"
     )
+
+
+def too_many_in_stream(example: str, bad: int, rows: int) -> str:
+    return (
+        f"{example}\n{bad:,} of the stream's last {rows:,} rows are bad, which is more than "
+        "data.max_bad_share and data.max_bad_rows allow. Raise one of them and run `pdtrain "
+        "launch` again, or go on without a file: `pdtrain checkpoint restore JOB --set "
+        "data.skip=FILE`"
+    )

@@ -23,7 +23,7 @@ class Window(msgspec.Struct, frozen=True, gc=False):
 class Cursor(msgspec.Struct, frozen=True, gc=False):
     """The next row that a lane reads."""
 
-    epoch: int = 0
+    epoch: int = 0  # in a stream, the entry of its log
     task: int | None = None  # None before the lane's first task of the epoch
     row: int = 0  # a position in the window; with the `indexed` reader a task is one window
     done: bool = False  # the lane has no more rows in this epoch
@@ -38,11 +38,12 @@ class Progress(msgspec.Struct, frozen=True, gc=False):
     batches: int = 0  # in `sync` a lane without rows counts an empty batch
     epoch_start: int = 0  # `batches` when the epoch began
     examples: int = 0
-    bad_rows: int = 0  # counted in the first epoch only
+    bad_rows: int = 0  # of a batch job, counted in the first epoch only
     last_bad_row: str = ""
     loss: float = 0.0  # summed over the examples, by weight
     weight: float = 0.0
     covered: float = 0.0  # the bytes that a `direct` reader has passed, in epochs
+    days: int = 0  # the ageings of a stream that it has passed
 
 
 class TaskQueue(msgspec.Struct, frozen=True):
@@ -79,6 +80,20 @@ def step_of(lanes: Sequence[Progress]) -> int:
 
 def examples_of(lanes: Sequence[Progress]) -> int:
     return sum(lane.examples for lane in lanes)
+
+
+def entries_learnt(lanes: Sequence[Progress]) -> int:
+    """Count the entries of a stream that every lane has finished."""
+    return min(lane.cursor.epoch + lane.cursor.done for lane in lanes)
+
+
+def entries_begun(lanes: Sequence[Progress]) -> int:
+    return max(lane.cursor.epoch + (lane.pushes > 0) for lane in lanes)
+
+
+def days_of(lanes: Sequence[Progress]) -> int:
+    """A stream's tables age once the last lane has passed the entry that says so."""
+    return min(lane.days for lane in lanes)
 
 
 def loss_of(lanes: Sequence[Progress]) -> float | None:

@@ -1,5 +1,6 @@
 """A job's checkpoints: which one is the head, and which may go. Part of the master's record."""
 
+from collections import Counter
 from typing import Literal
 
 import msgspec
@@ -27,6 +28,15 @@ SaveReason = Literal[
 _ROTATED: tuple[SaveReason, ...] = ("periodic", "stop", "scale", "requeue", "failure")
 
 
+class StreamPlace(msgspec.Struct, frozen=True, kw_only=True):
+    """What the master must know of a stream's checkpoint beside."""
+
+    entries: int  # that every lane has finished
+    pushes: int
+    days: int
+    bytes: int
+
+
 class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True):
     """What the master must know of one checkpoint to go back to it."""
 
@@ -41,6 +51,7 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True):
     epochs: int  # the length of its history
     queue: TaskQueue
     restored: bool = False
+    stream: StreamPlace | None = None
 
 
 class Catalog(msgspec.Struct, frozen=True):
@@ -106,11 +117,22 @@ class Catalog(msgspec.Struct, frozen=True):
         """Forget the head's ancestors beyond the newest `keep`, unless something needs them."""
         rotating = [entry for entry in self.lineage() if entry.reason in _ROTATED]
         catalog = self
+        deltas_on = Counter(entry.parent for entry in self.entries.values() if entry.is_delta)
         for entry in rotating[keep:]:  # newest first, so a delta goes before its parent
-            needed = any(e.is_delta and e.parent == entry.number for e in catalog.entries.values())
-            if not needed and not entry.restored:
+            if not deltas_on[entry.number] and not entry.restored:
                 catalog = catalog.without(entry.number)
+                deltas_on[entry.parent] -= entry.is_delta
         return catalog
+
+    def kept_by_rotation(self, keep: int) -> list[CatalogEntry]:
+        """Return the head and the newest `keep` that rotate, with all that those build on."""
+        kept, is_needed = [], True
+        for entry in self.lineage():
+            rotates = entry.reason in _ROTATED and keep > 0
+            if is_needed := is_needed or rotates:
+                kept.append(entry)
+            keep, is_needed = keep - rotates, is_needed and entry.is_delta
+        return kept
 
 
 class _WithCatalog(msgspec.Struct):

@@ -5,9 +5,10 @@ import hashlib
 import msgspec
 from msgspec.structs import replace
 
-from pdtrain.core.errors import PdtrainError
+from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.core.progress import Epoch, TaskQueue
 from pdtrain.job.catalog import Catalog
+from pdtrain.job.directory import JobDir
 from pdtrain.job.result import EndState
 from pdtrain.job.status import Notice
 from pdtrain.recipe.load import to_tree
@@ -54,6 +55,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     catalog: Catalog = Catalog()
     history: tuple[Epoch, ...] = ()
     queue: TaskQueue = TaskQueue()
+    log_start: int = 0  # a stream's entries before this one may have been trimmed
     eval_tasks: int = 0
     eval_digest: str = ""  # of the eval data that this run is pinned to; see job/eval_stamps.py
     nodes: dict[str, Registration] = msgspec.field(default_factory=dict, name="seats")  # by name
@@ -72,6 +74,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
         """Whether the pservers may hold more than the head does."""
         return bool(self.leases) or self.leased_generation == self.generation
 
+    def can_go_on_from(self, number: int) -> bool:
+        """A stream's log is trimmed behind the periodic checkpoints, whatever others there are."""
+        place = self.catalog.entries[number].stream
+        return place is None or place.entries >= self.log_start
+
     def rolled_back(self, catalog: Catalog) -> "Record":
         """Start a new generation from this catalog's head."""
         head = catalog.head_entry
@@ -89,7 +96,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     ) -> "Record":
         """Make a checkpoint the head. With nothing left to train, it is evaluated again."""
         record = replace(self, history=history[: epochs - 1], train_seconds=train_seconds)
-        return record.rolled_back(self.catalog.restored(number))
+        catalog = self.catalog.restored(number)
+        if not self.can_go_on_from(number):
+            raise InputError(
+                f"checkpoint {number:06d} needs input from before entry {self.log_start:,}, where "
+                "the stream's log begins, and that may have been deleted. Add --job-dir to restore "
+                "it into a new job, on the input that is left"
+            )
+        return record.rolled_back(catalog)
 
     def for_new_run(self, eval_tasks: int) -> "Record":
         """Forget the nodes and the end of the last run."""
@@ -133,6 +147,14 @@ def read_record(file: VersionedFile) -> Record:
         return msgspec.json.decode(file.read(), type=Record)
     except msgspec.DecodeError as error:
         raise PdtrainError(f"the job's record is damaged: {error}") from None
+
+
+class _WithTerm(msgspec.Struct):
+    term: int
+
+
+def read_term(job: JobDir) -> int:
+    return msgspec.json.decode(job.record_file().read(), type=_WithTerm).term
 
 
 def write_record(file: VersionedFile, record: Record) -> None:

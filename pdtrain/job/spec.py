@@ -32,7 +32,8 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = JOB_FORMAT_VERSION
     id: str
     launched: dict[str, Any]  # the resolved recipe of the first launch
-    files: tuple[FileStamp, ...]  # the training data
+    asked: dict[str, Any] | None = None  # of a stream: that recipe before it was resolved
+    files: tuple[FileStamp, ...]  # the training data; of a stream, its first entry
     plan: TaskPlan
     scaling: Scaling
     layout: DenseLayout

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from pdtrain.core.progress import Epoch
+from pdtrain.core.stream import Lag, StreamFigures
 from pdtrain.job.directory import JobDir
 from pdtrain.job.result import EXIT_STATUS, EndState
 from pdtrain.storage import files
@@ -57,19 +58,23 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     saving: int | None
     nodes: tuple[NodeStatus, ...]
     notices: tuple[Notice, ...]
+    stream: StreamFigures | None = None
+    lag: Lag | None = None
     prometheus: str | None = None  # the URL that the master serves
 
     @property
     def progress(self) -> float:
         if self.state == "finished":
             return 1.0
+        if self.stream:
+            return 0.0
         if self.covered is not None:
             return min(1.0, round(self.covered, 9))
         return min(1.0, self.examples / max(1, self.total_examples))
 
     @property
     def eta_s(self) -> float | None:
-        if self.state in EXIT_STATUS or not self.examples_per_s:
+        if self.state in EXIT_STATUS or self.stream or not self.examples_per_s:
             return None
         total = self.examples / self.covered if self.covered else self.total_examples
         return max(0, total - self.examples) / self.examples_per_s

@@ -1,7 +1,9 @@
 """What the job waits for, in words, and how long it may."""
 
+from pdtrain.data.io.paths import as_list
 from pdtrain.job.result import EndState
 from pdtrain.master.state import MasterState
+from pdtrain.master.stream.policy import is_idle
 from pdtrain.recipe.units import seconds
 from pdtrain.telemetry.identity import node_name
 
@@ -12,13 +14,13 @@ class Deadlines:
     def __init__(self) -> None:
         self._absent_since: dict[str, float] = {}
         self._generation = self._epochs = self._pushes = self._merged = self._windows = 0
-        self._moved_at = 0.0
+        self._looks, self._moved_at = 0, 0.0
 
     def missed(self, state: MasterState) -> tuple[EndState, str | None] | None:
         """Return how the run should end, if it should."""
         cluster, now = state.recipe.cluster, state.now
         self._absent_since = {name: self._absent_since.get(name, now) for name in _absent(state)}
-        if self._has_moved(state):
+        if self._has_moved(state) or self._waits_for_input(state):
             self._moved_at = now
 
         if state.stop_by is not None and not state.record.may_have_trained:
@@ -38,6 +40,11 @@ class Deadlines:
             )
             return "failed", f"{why}: the job was waiting for {_waiting_for(state)}"
         return None
+
+    def _waits_for_input(self, state: MasterState) -> bool:
+        """A stream without new input has not stalled, for as long as its input can be listed."""
+        before, self._looks = self._looks, state.log.looks if state.log else 0
+        return self._looks != before and is_idle(state)
 
     def _has_moved(self, state: MasterState) -> bool:
         """Only training and evaluation count: no save, retry, restart or rollback does."""
@@ -111,6 +118,11 @@ def _waiting_for(state: MasterState) -> str:
     ]
     if reason := "; ".join(reads[:6]) or blocked_on(state):
         return reason
+    if state.recipe.data.follow and (state.log is None or is_idle(state)):
+        fault = state.log and state.log.figures.fault
+        return f"a listing of {', '.join(as_list(state.recipe.data.train))}" + f": {fault}" * bool(
+            fault
+        )
     names = {member.identity.incarnation: member.identity.name for member in state.members}
     holders = {lane: names.get(lease.holder, "?") for lane, lease in state.record.leases.items()}
     waits = []

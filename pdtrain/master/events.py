@@ -7,6 +7,7 @@ once that record is durable, and never if another master has taken over.
 import msgspec
 
 from pdtrain.checkpoint.manifest import Manifest
+from pdtrain.core.stream import Backlog, StreamFigures
 from pdtrain.job.catalog import Catalog
 from pdtrain.job.record import Record
 from pdtrain.job.status import Status
@@ -52,6 +53,26 @@ class ChainChecked(msgspec.Struct, frozen=True):
 
     number: int
     missing: str | None  # what is not
+
+
+class LogChanged(msgspec.Struct, frozen=True):
+    """What a stream's log holds, durably, and what input waits to be logged."""
+
+    figures: StreamFigures
+    logged: tuple[Backlog, ...]  # its last entries, from the first that may not be learnt
+    unlogged: Backlog
+    looks: int  # how often the input has been listed
+    notices: tuple[str, ...] = ()
+    failure: str | None = None  # the stream cannot go on after these entries
+
+
+class FollowLog(msgspec.Struct, frozen=True):
+    """Log a stream's input in the background, and trim the log. Gives `LogChanged`, many times."""
+
+    term: int
+    learnt: int  # entries; only so many more are logged
+    start: int  # the first entry to keep
+    recipe: Recipe
 
 
 class CheckChain(msgspec.Struct, frozen=True):
@@ -128,6 +149,7 @@ MasterEvent = (
     | ManifestWritten
     | ManifestWriteFailed
     | ChainChecked
+    | LogChanged
     | Started
 )
 MasterInstruction = (
@@ -135,6 +157,7 @@ MasterInstruction = (
     | CheckLeadership
     | Announce
     | WriteRecipe
+    | FollowLog
     | CheckChain
     | WriteManifest
     | RemoveCheckpoint

@@ -15,6 +15,7 @@ from pdtrain.checkpoint.commit import commit_checkpoint
 from pdtrain.checkpoint.manifest import Manifest
 from pdtrain.core.errors import PdtrainError, TransientError
 from pdtrain.core.host.clock import AwakeClock, polling
+from pdtrain.core.progress import entries_begun, entries_learnt
 from pdtrain.data.input.direct.planner import plan_epoch
 from pdtrain.job.lifecycle import write_result
 from pdtrain.job.recipe import discard_recipe_drafts, read_recipe, replace_recipe
@@ -31,6 +32,7 @@ from pdtrain.master.events import (
     CheckLeadership,
     CommandReceived,
     ConnectionClosed,
+    FollowLog,
     HeartbeatReceived,
     ManifestWriteFailed,
     ManifestWritten,
@@ -47,7 +49,9 @@ from pdtrain.master.events import (
 )
 from pdtrain.master.exporters.outputs import Outputs
 from pdtrain.master.machine.master import TICK_SECONDS, Master
+from pdtrain.master.stream.follower import Follower
 from pdtrain.node.context import NodeContext
+from pdtrain.node.inbox import Inbox
 from pdtrain.node.link import HEARTBEAT_SECONDS
 from pdtrain.node.machine import Driver, Log, Started, Tick
 from pdtrain.node.vitals_meter import VitalsMeter
@@ -72,6 +76,8 @@ class MasterProcess:
         self._connections = Connections()
         self._exit: Exit | None = None
         self._is_closed = threading.Event()
+        self._inbox: Inbox[MasterEvent] = Inbox()
+        self._follower: Follower | None = None  # of a stream, once this master leads
         self._channel = node.transport.listen(node.endpoint)
         self._disconnects = self._channel.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
 
@@ -80,10 +86,15 @@ class MasterProcess:
         with contextlib.suppress(OSError):
             write_reserve(self._job)
         threading.Thread(target=self._keep_touching_status, daemon=True).start()
+        if self._first_recipe.data.follow:
+            self._follower = Follower(self._job, self._first_recipe, self._inbox.put)
         dispatch(Tick(time.time()))
+        sources = [self._channel.socket, self._disconnects, self._inbox.descriptor]
         while self._exit is None:
-            readable([self._channel.socket, self._disconnects], int(TICK_SECONDS * 1e3))
+            readable(sources, int(TICK_SECONDS * 1e3))
             timers.lap("idle")
+            for event in self._inbox.take_all():
+                dispatch(event)
             for peer, message, _, frame in self._channel.receive():
                 if isinstance(message, Heartbeat) and frame is not None:
                     self._connections.add(frame.get(zmq.SRCFD), peer)
@@ -99,6 +110,8 @@ class MasterProcess:
     def close(self) -> None:
         self._is_closed.set()
         self._meter.close()
+        if self._follower:
+            self._follower.close()
         if self._outputs:
             self._outputs.close()
 
@@ -131,6 +144,8 @@ class MasterProcess:
                 self._write_with_retries(
                     lambda: replace_recipe(self._job, recipe, self._check_leadership)
                 )
+            case FollowLog() if self._follower:
+                self._follower.follow(instruction)
             case CheckChain(number):
                 return self._check_chain(number)
             case WriteManifest(manifest):
@@ -164,7 +179,8 @@ class MasterProcess:
     def _log_tasks(self, epoch: int) -> None:
         """Orders follow from the record, so an epoch's tasks are durable before it is."""
         recipe, spec = self._node.recipe, self._spec
-        if recipe.data.reader == "direct" and not has_entry(self._job, epoch):
+        has_epochs = recipe.data.reader == "direct" and not recipe.data.follow
+        if has_epochs and not has_entry(self._job, epoch):
             self._check_leadership()  # or the job may have started afresh, with other files
             append_entry(self._job, epoch, plan_epoch(spec.files, recipe, epoch, spec.plan.tasks))
 
@@ -183,6 +199,10 @@ class MasterProcess:
         parent = manifest.parent if manifest.kind == "delta" else None
         if parent is not None and (missing := self._check_chain(parent).missing):
             return ManifestWriteFailed(f"it builds on earlier checkpoints, and {missing}")
+        if self._follower:
+            lanes = manifest.position.lanes
+            excerpt = self._follower.log.excerpt(entries_learnt(lanes), entries_begun(lanes))
+            manifest = replace(manifest, stream=excerpt)
         try:
             commit_checkpoint(location, manifest)
         except OSError as error:

@@ -14,6 +14,7 @@ from pdtrain.core.progress import Epoch, Position, step_of
 from pdtrain.job.catalog import CatalogEntry, SaveReason
 from pdtrain.master.evaluation import best_epoch
 from pdtrain.master.state import MasterState, SaveInProgress
+from pdtrain.master.stream import policy as stream
 from pdtrain.protocol.messages import PserverState, SaveOrder, SaveResult
 from pdtrain.recipe.units import seconds
 
@@ -55,6 +56,8 @@ def delta_base(state: MasterState, reason: SaveReason) -> CatalogEntry | None:
     """Return the head, if this save may be a delta on it."""
     catalog = state.record.catalog
     chain_has_room = catalog.deltas_in_chain() < state.recipe.checkpoint.max_deltas
+    if state.recipe.data.follow:
+        chain_has_room = stream.chain_has_room(catalog, state.recipe.checkpoint.delta_share)
     return catalog.head_entry if chain_has_room and reason not in _NEVER_DELTAS else None
 
 

@@ -8,6 +8,7 @@ from pdtrain.job.catalog import SaveReason
 from pdtrain.job.record import Record
 from pdtrain.job.spec import JobSpec
 from pdtrain.master.evaluation import Evaluation, is_trained
+from pdtrain.master.events import LogChanged
 from pdtrain.master.membership import Membership
 from pdtrain.protocol.messages import PserverState, TrainerState
 from pdtrain.recipe.schema import Recipe
@@ -64,6 +65,7 @@ class MasterState:
     stop_by: float | None = None
     failure: str | None = None  # the job fails with this, once it has saved its model
     failing_since: float = 0.0
+    log: LogChanged | None = None  # of a stream, as it was last reported
 
     def pservers(self) -> dict[str, PserverState | None]:
         return self.members.pservers(self.record, self.recipe.cluster.pservers)
@@ -84,7 +86,12 @@ class MasterState:
 
     @property
     def epoch(self) -> int:
-        """The epoch that lanes may train. They stay at the end of the last while it is saved."""
+        """The epoch that lanes may train. They stay at the end of the last while it is saved.
+
+        In a stream it is the last entry that is logged.
+        """
+        if self.recipe.data.follow:
+            return self.log.figures.entries - 1 if self.log else -1
         return len(self.record.history) - (self.is_trained or self.awaits_best)
 
     @property
@@ -100,6 +107,9 @@ class MasterState:
 
     @property
     def head_is_current(self) -> bool:
+        head, lanes = self.record.catalog.head_entry, self.generation.lanes
+        if head and head.stream and lanes:  # outside `sync` an ageing need not complete a step
+            return head.stream.pushes == sum(lane.pushes for lane in lanes)
         return self.counts == self.record.catalog.head_counts
 
     def check_invariants(self) -> None:
@@ -114,6 +124,8 @@ class MasterState:
             assert save.number == catalog.issued
             assert save.number not in catalog.entries, "a checkpoint is written again"
             assert not record.ending, "a save has outlived the run"
+        if (head := catalog.head_entry) and head.stream:
+            assert record.log_start <= head.stream.entries, "the head's input has been trimmed"
         assert sorted(record.leases) in ([], list(range(self.recipe.lanes)))
         leases = {lease.number for lease in record.leases.values()}
         assert len(leases) == len(record.leases)

@@ -5,11 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pdtrain.core.stream import StreamFigures
 from pdtrain.job.record import Record
 from pdtrain.job.status import NodeStatus, Status
 from pdtrain.master.deadlines import blocked_on
 from pdtrain.master.membership import Member
 from pdtrain.master.state import MasterState
+from pdtrain.master.stream import policy
 from pdtrain.node.link import HEARTBEAT_SECONDS
 from pdtrain.protocol.messages import PserverState
 from pdtrain.telemetry.timers import RECENT_SECONDS
@@ -61,7 +63,11 @@ class StatusBuilder:
             rate = examples / state.train_seconds if state.train_seconds else 0.0
         epochs, save = state.recipe.train.epochs, state.generation.save
         total, covered = state.spec.plan.rows * epochs, None
-        if state.recipe.data.reader == "direct":
+        stream = None
+        if state.recipe.data.follow:
+            stream = state.log.figures if state.log else StreamFigures()
+            total, rate = examples, rate if ending or not policy.is_idle(state) else 0.0
+        elif state.recipe.data.reader == "direct":
             lanes = state.generation.lanes  # none until the pservers have loaded the head
             covered = sum(lane.covered for lane in lanes) / epochs if lanes else examples / total
         return Status(
@@ -71,7 +77,7 @@ class StatusBuilder:
             waiting_for="" if ending else blocked_on(state),
             evaluating=state.generation.evaluation is not None and not ending,
             generation=record.generation,
-            epoch=state.epoch + 1,
+            epoch=1 if stream else state.epoch + 1,
             epochs=epochs,
             step=step,
             examples=examples,
@@ -88,6 +94,8 @@ class StatusBuilder:
             saving=save.number if save else None,
             nodes=_nodes(state),
             notices=record.notices,
+            stream=stream,
+            lag=policy.lag(state),
         )
 
 

@@ -94,7 +94,7 @@ def start_afresh(
     if dry_run:
         say(notice)
         return PreparedJob(job, recipe, "afresh", step)
-    settled = settle_job(job, recipe, initial, say)
+    settled = settle_job(job, recipe, initial, say, asked)
     say(notice)
 
     # Numbers go on, so no folder is written twice. So do the counts that fence the old nodes.

@@ -95,7 +95,9 @@ def refuse_changed_eval_files(
 
 
 def check_data_unchanged(recipe: Recipe, stamps: Sequence[FileStamp], say: Say) -> EvalData:
-    """Refuse training files that have changed."""
+    """Refuse training files that have changed. A stream's are checked against its log."""
+    if recipe.data.follow:
+        return EvalData(0, ())
     if recipe.data.reader == "direct" and (changed := changed_since(stamps, recipe.data)):
         what = f"{name_files(changed)} changed since the job was launched"
         raise JobChanged(

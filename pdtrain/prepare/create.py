@@ -17,6 +17,7 @@ from pdtrain.job.directory import JobDir
 from pdtrain.job.recipe import write_recipe
 from pdtrain.job.record import Record, write_record
 from pdtrain.job.spec import JobSpec, checkpoint_at, checkpoints_folder, write_spec
+from pdtrain.job.stream.log import begin_forked_log
 from pdtrain.models.network import Network
 from pdtrain.prepare.checks import EvalData
 from pdtrain.prepare.compare_source import SourceComparison
@@ -53,11 +54,13 @@ def refuse_occupied(job: JobDir) -> None:
         raise InputError(f"{job} {what}, and nothing is overwritten; choose another --job-dir")
 
 
-def create_job(job: JobDir, recipe: Recipe, initial: InitialModel | None, say: Say) -> Recipe:
+def create_job(
+    job: JobDir, recipe: Recipe, initial: InitialModel | None, say: Say, asked: Recipe | None = None
+) -> Recipe:
     """Return the recipe as the job stores it."""
     refuse_occupied(job)
     require_hard_links(job.path)
-    settled = settle_job(job, recipe, initial, say)
+    settled = settle_job(job, recipe, initial, say, asked)
     with files.new_folder(job.path, last=job.spec.name) as folder:
         draft = JobDir(folder)
         record = settled.eval_data.stored_in(draft, Record())
@@ -71,17 +74,22 @@ def create_job(job: JobDir, recipe: Recipe, initial: InitialModel | None, say: S
     return settled.recipe
 
 
-def settle_job(job: JobDir, recipe: Recipe, initial: InitialModel | None, say: Say) -> SettledJob:
+def settle_job(
+    job: JobDir, recipe: Recipe, initial: InitialModel | None, say: Say, asked: Recipe | None
+) -> SettledJob:
     """Make the last checks, and claim a folder in `checkpoint.dir`. The job is not touched."""
     if Path(recipe.checkpoint.dir or "/").is_relative_to(job.path):
         raise recipe_error("checkpoint.dir", "it lies in the job directory; leave it out for that")
     source = initial.source if initial else None
     forked = source if initial and initial.reason == "fork" else None
     train, evaluation = open_data(recipe, say, forked.manifest.data if forked else None)
-    if recipe.data.reader == "direct":
+    # A stream's first entry may be gone by the time of a fork.
+    stream = forked.manifest if forked and recipe.data.follow else None
+    if recipe.data.reader == "direct" and not recipe.data.follow:
         say(f"reading about {train.plan.rows:,} rows directly, without an index")
     pretrained = initial.pretrained if initial else ()
-    SizeSample(recipe, train, {each.table: len(each.keys) for each in pretrained}).check_fit()
+    if not stream:
+        SizeSample(recipe, train, {each.table: len(each.keys) for each in pretrained}).check_fit()
     for vectors in pretrained:
         vectors.warn_if_unused(train.ordered_sample)
     layout = Network(recipe, Timers(enabled=False)).layout
@@ -94,6 +102,7 @@ def settle_job(job: JobDir, recipe: Recipe, initial: InitialModel | None, say: S
         id=job_id,
         # A fork resumes under its source's recipe file, as a job does after a restore in place.
         launched=to_tree(forked.recipe if forked else recipe),
+        asked=stream.asked if stream else to_tree(asked) if asked and recipe.data.follow else None,
         files=tuple(train.stamps),
         plan=train.plan,
         scaling=(initial and initial.scaling) or train.fit_scaling(),
@@ -101,7 +110,7 @@ def settle_job(job: JobDir, recipe: Recipe, initial: InitialModel | None, say: S
         checkpoints=_claim_folder(recipe.checkpoint.dir, job_id) if recipe.checkpoint.dir else None,
         source=initial.origin if initial else None,
         first_step=first_step,
-        profile=inspect_training_data(recipe, train),
+        profile=stream.profile if stream else inspect_training_data(recipe, train),
     )
     comparison = None
     # A job's copy of its source, with which it may start afresh, has the job's own profile.
@@ -124,6 +133,11 @@ def with_initial_model(
     tables, comparison = initial.tables, settled.comparison
     if comparison:
         tables = {name: comparison.watch(rows) for name, rows in tables.items()}
+    excerpt = (
+        initial.source.manifest.stream if initial.source and initial.reason == "fork" else None
+    )
+    if excerpt:
+        begin_forked_log(draft, excerpt)
     manifest = write_first_checkpoint(
         checkpoint_at(checkpoints_folder(draft, settled.spec), number),
         spec=settled.spec,
@@ -134,6 +148,7 @@ def with_initial_model(
         tables=tables,
         dense=initial.dense,
         number=number,
+        stream=excerpt,
     )
     if comparison:
         comparison.warn()

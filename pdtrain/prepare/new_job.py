@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
+from pdtrain.check.stream import as_stream
 from pdtrain.control.jobs import acquire_launch_lock
+from pdtrain.data.input.stream.first_entry import on_first_entry
 from pdtrain.data.io.listing import one_listing
 from pdtrain.job.directory import JOBS, JobDir
 from pdtrain.prepare.create import create_job, refuse_occupied
@@ -24,15 +26,18 @@ def prepare_new_job(
 ) -> PreparedJob:
     refuse_occupied(job)
     earlier = open_source(source, say) if source else None
-    recipe = checked_against(recipe, earlier, say)
+    if recipe.data.follow and not dry_run:
+        on_first_entry(as_stream(recipe)[0], say)  # this waits for it
+    asked, recipe = recipe, checked_against(recipe, earlier, say)
     initial = with_pretrained(recipe, from_earlier_job(recipe, earlier) if earlier else None, say)
     if not dry_run:
-        recipe = create_job(job, recipe, initial, say)
+        recipe = create_job(job, recipe, initial, say, asked)
         acquire_launch_lock(job)
     return PreparedJob(job, recipe, "new", earlier.manifest.step if earlier else 0)
 
 
 def import_paddle(folder: Path, recipe: Recipe, job: JobDir, say: Say) -> None:
     refuse_occupied(job)
-    recipe = checked_against(recipe, None, say)
-    create_job(job, recipe, with_pretrained(recipe, from_paddle(recipe, folder, say), say), say)
+    asked, recipe = recipe, checked_against(recipe, None, say)
+    initial = with_pretrained(recipe, from_paddle(recipe, folder, say), say)
+    create_job(job, recipe, initial, say, asked)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pdtrain.check.recipe import check_resolved
+from pdtrain.check.stream import as_stream
 from pdtrain.checkpoint.owner import keeps_checkpoints_in, owner_of
 from pdtrain.checkpoint.reader import Checkpoint, open_checkpoint
 from pdtrain.control.client import ask
@@ -30,6 +32,7 @@ from pdtrain.prepare.checks import (
 from pdtrain.prepare.create import create_job, refuse_occupied, with_end_step
 from pdtrain.prepare.initial_model import from_fork
 from pdtrain.prepare.prepared import PreparedJob, Say
+from pdtrain.prepare.stream import check_forked_files, check_logged_files
 from pdtrain.protocol.messages import Restore
 from pdtrain.recipe.changes import differences
 from pdtrain.recipe.load import to_tree, with_overrides
@@ -83,6 +86,10 @@ def _prepare(
         say,
     )
     eval_data = check_data_unchanged(recipe, manifest.data, say)
+    if recipe.data.follow and is_fork:
+        check_forked_files(recipe, manifest, say)
+    elif recipe.data.follow:
+        check_logged_files(job, recipe, manifest.catalog_entry())
     refuse_changed_eval_files(owner, recipe, manifest.position.history, eval_data)
     if is_fork or not is_running(job):
         launcher_for(job, recipe).check()
@@ -139,6 +146,10 @@ def _with_restore_overrides(
 
     recipe = with_overrides(base, overrides)
     refuse_fixed_changes(recipe)
+    if recipe.data.follow:
+        recipe = as_stream(recipe)[0]
+        check_resolved(recipe)
+        return recipe
     recipe = checked_recipe(recipe, base, say)
     refuse_fixed_changes(recipe)
     if checkpoint.manifest.position.history:

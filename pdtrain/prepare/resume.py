@@ -27,6 +27,7 @@ from pdtrain.prepare.checks import (
 )
 from pdtrain.prepare.prepared import PreparedJob, Say
 from pdtrain.prepare.source import SourceHasNewHead, check_same_source
+from pdtrain.prepare.stream import allowed_stream_changes, check_logged_files
 from pdtrain.recipe.changes import Difference, differences, with_changes
 from pdtrain.recipe.load import from_tree
 from pdtrain.recipe.schema import Recipe
@@ -77,9 +78,14 @@ def _resume(
 ) -> PreparedJob:
     """Raise JobChanged, before anything is written, if the job cannot go on."""
     stored, notices = read_recipe(job), list[str]()
-    changes = _allowed_changes(asked, job, spec, stored, record, notices.append)
+    if stored.data.follow:
+        changes = allowed_stream_changes(asked, job, spec, stored)
+    else:
+        changes = _allowed_changes(asked, job, spec, stored, record, notices.append)
     recipe = with_changes(stored, [each for each in changes if each.change == "free"])
     eval_data = None if dry_run else check_data_unchanged(recipe, spec.files, say)
+    if stored.data.follow and not dry_run:
+        check_logged_files(job, recipe, record.catalog.head_entry)
     is_finished = record.ending is not None and record.ending.state == "finished"
     resumed, (step, _) = record.for_new_run(record.eval_tasks), record.catalog.head_counts
     if resumed.history and not is_finished:

@@ -47,6 +47,9 @@ class ModelShard(Protocol):
     def apply(self, pushes: list[Any], step: int, updates: int) -> None:
         """Make one update from these pushes, added in this order."""
 
+    def age(self) -> None:
+        """Age the tables by a day. The next snapshot is a full one."""
+
     def snapshot(self, delta: bool) -> ShardSnapshot: ...
 
     def table_sizes(self) -> dict[str, TableSize]: ...

@@ -157,8 +157,9 @@ class Pserver:
             instructions.append(AwaitWriter())
         return instructions
 
-    def _has_room(self) -> bool:
-        return not (self._snapshot and self._snapshot.is_full)
+    def _has_room(self, for_all_rows: bool) -> bool:
+        snapshot = self._snapshot
+        return not (snapshot and (snapshot.is_full or (for_all_rows and self._saved is None)))
 
     def _publish(self) -> Publish:
         """The master hears of a milestone at once, and of other progress in due course."""

@@ -143,6 +143,11 @@ class GradientShard:
         )
         self._timers.lap("optimize")
 
+    def age(self) -> None:
+        for table in self.tables:
+            table.age()
+        self._timers.lap("optimize")
+
     def snapshot(self, delta: bool) -> _Snapshot:
         snapshot = _Snapshot(self, delta)
         self._timers.lap("snapshot")

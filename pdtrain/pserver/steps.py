@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pdtrain.core.progress import Progress, ended_epoch, step_of
+from pdtrain.core.progress import Progress, days_of, ended_epoch, entries_learnt, step_of
 from pdtrain.protocol.frames import Array, MalformedFrame
 from pdtrain.protocol.messages import Answer, Claim, StepRequest
 from pdtrain.pserver.events import ModelShard, SendAnswer
@@ -123,8 +123,11 @@ class StepProtocol:
         queue[step.lane] = _Request(peer, step, push, keys)
         return []
 
-    def advance(self, has_room: Callable[[], bool]) -> list[SendAnswer]:
-        """Apply the pushes that may be applied, and answer the pulls that may be answered."""
+    def advance(self, has_room: Callable[[bool], bool]) -> list[SendAnswer]:
+        """Apply the pushes that may be applied, and answer the pulls that may be answered.
+
+        `has_room` is told whether the update is an ageing, which changes every row.
+        """
         updates: list[Sequence[int]] = []  # the lanes of each
         if not self._sync:
             updates = [[lane] for lane in self._pushes]
@@ -134,8 +137,13 @@ class StepProtocol:
         for lanes in updates:
             if not self._is_within_limits(lanes[0]):
                 continue
-            if has_room():
+            after = self._pushes[lanes[0]].step.after
+            ages = after is not None and after.days > self.progress[lanes[0]].days
+            if has_room(ages):
+                days = days_of(self.progress) if ages else 0
                 self._apply(lanes)
+                if ages and days_of(self.progress) > days:
+                    self.shard.age()
             else:
                 self.lacks_room = True
         return [self._answer(lane) for lane in list(self._pulls) if not self._too_far_ahead(lane)]
@@ -191,10 +199,12 @@ class StepProtocol:
     def _too_far_ahead(self, number: int) -> bool:
         """`ssp`: a lane gets no rows while it is more than `staleness` batches ahead."""
         step, own = self._pulls[number].step, self.progress[number]
-        if self._staleness is None or not step.pull or own.cursor.done:
+        if self._staleness is None or not step.pull:
             return False
         if step.after is None and step.pushes_before < own.pushes:
             return False  # it completes a half-sent push, which the others may be waiting for
+        if own.cursor.done:  # no master holds lanes back between the entries of a stream
+            return entries_learnt(self.progress) <= own.cursor.epoch
         slowest = min(
             lane.batches - lane.epoch_start if lane.cursor.epoch == own.cursor.epoch else 0
             for lane in self.progress

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pdtrain.recipe.declare import Section, limits, list_default, matching, setting
+from pdtrain.recipe.declare import Duration, Section, limits, list_default, matching, setting
 
 Format = Literal["criteo", "csv", "parquet", "jsonl", "libsvm", "libffm", "vw", "slot", "multislot"]
 Paths = str | list[str]
@@ -320,6 +320,30 @@ class Data(Section, frozen=True, kw_only=True):
         limits(ge=0, le=10_000),
         setting("new job", "By how many days `launch --from` ages tables."),
     ] = 1
+    follow: Annotated[
+        bool,
+        setting("new job", "Train on files as they appear, until stopped: a [stream](streams.md)."),
+    ] = False
+    done_file: Annotated[
+        Annotated[str, matching(r"^[^/*?]+$", 'the name of a file, such as "_SUCCESS"')] | None,
+        setting(
+            "new job",
+            "A stream: a folder counts once it holds this. Default: a file counts once it is "
+            "complete.",
+        ),
+    ] = None
+    settle: Annotated[
+        Duration,
+        setting("free", "A stream: how long a file on a disk must stay unchanged to be complete."),
+    ] = "2s"
+    start_after: Annotated[
+        str | None,
+        setting("new job", "A stream: leave out the files up to this one, by name.", path=True),
+    ] = None
+    age_every: Annotated[
+        Duration,
+        setting("free", 'A stream: its tables age by a day this often; never with `"0s"`.'),
+    ] = "1d"
     negative_rate: Annotated[
         float,
         limits(gt=0, le=1),

@@ -42,6 +42,15 @@ class CheckpointSection(Section, frozen=True, kw_only=True):
     max_deltas: Annotated[
         int, limits(ge=0, le=100), setting("free", "The most deltas that follow a full checkpoint.")
     ] = 4
+    delta_share: Annotated[
+        float,
+        limits(ge=0, le=10),
+        setting(
+            "free",
+            "A stream, in place of `max_deltas`: a full checkpoint is due once the deltas since "
+            "the last have this share of its size.",
+        ),
+    ] = 0.5
     dir: Annotated[
         str | None,
         setting(

@@ -23,6 +23,7 @@ class RowLimit:
 
     def __init__(self, storage: RowStorage, max_rows: int, buckets: range) -> None:
         self._storage, self._first = storage, buckets.start
+        self._max_rows, self._buckets = max_rows, buckets
         self._quotas = max_rows // BUCKETS + (np.array(buckets, np.int64) < max_rows % BUCKETS)
         self._sizes = np.zeros(len(buckets), np.int64)
         self._members = np.zeros((len(buckets), 0), np.int32)  # each bucket's rows, in no order
@@ -37,6 +38,10 @@ class RowLimit:
     def bytes(self) -> int:
         evicted = sum(keys.nbytes + created.nbytes for keys, created in self._evicted)
         return self._members.nbytes + 4 * int(self._storage.meta["used_headers"]) + evicted
+
+    def emptied(self) -> "RowLimit":
+        """Return the same limit, for a table whose rows will all be added again."""
+        return RowLimit(self._storage, self._max_rows, self._buckets)
 
     def add_rows(self, rows: I32, created: int) -> None:
         """Add new rows to their buckets."""
@@ -79,13 +84,7 @@ class RowLimit:
                 self._evicted[self._in_snapshot :] = [
                     (np.concatenate(keys), np.concatenate(versions))
                 ]
-        _evict(
-            storage.meta_array,
-            storage.index.array,
-            storage.headers.array,
-            storage.vectors.array,
-            rows,
-        )
+        remove_rows(storage, rows)
 
     def open_snapshot(self, version: int) -> list[U64]:
         """Return the keys of the last committed snapshot that have been evicted since."""
@@ -104,6 +103,11 @@ class RowLimit:
     def _keys(self, rows: I32) -> U64:
         keys: U64 = self._storage.headers.array.view(np.uint64)[rows, 0]
         return keys
+
+
+def remove_rows(storage: RowStorage, rows: I32) -> None:
+    arrays = storage.index.array, storage.headers.array, storage.vectors.array
+    _evict(storage.meta_array, *arrays, rows)
 
 
 @kernel

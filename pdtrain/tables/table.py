@@ -39,7 +39,7 @@ class Push(NamedTuple):
 
 def import_kernels(recipe: Recipe) -> None:
     """Import the optional kernels that the recipe's tables use, so that `load_all` has them."""
-    if any(spec.max_rows for spec in recipe.tables.values()):
+    if recipe.data.follow or any(spec.max_rows for spec in recipe.tables.values()):
         importlib.import_module("pdtrain.tables.row_limit")
     if recipe.train.mode == "geo":
         importlib.import_module("pdtrain.tables.kernels.geo")
@@ -129,6 +129,16 @@ class SparseTable:
             self._storage.fill(rows, chunk)
             if self._limit:
                 self._limit.add_rows(rows, created=0)
+
+    def age(self) -> None:
+        """Age all rows by a day, as `--from` does. No delta can hold that, nor an open snapshot."""
+        from pdtrain.tables.ageing import age_in_place
+
+        with self._lock:
+            self._limit = self._limit and self._limit.emptied()
+            for kept in age_in_place(self._storage, self.spec):
+                if self._limit:
+                    self._limit.add_rows(kept, created=0)
 
     def snapshot(self, delta: bool) -> TableSnapshot:
         """Freeze all rows, or those changed since the last committed snapshot. One at a time."""

@@ -18,13 +18,16 @@ class Span(NamedTuple):
     size: int  # positions, those of bad and skipped rows included
     covered: float  # the share of an epoch's bytes, with the `direct` reader
     after: Cursor  # at a row, unless the lane is done
+    days: int = 0  # a stream's ageing is a span without rows
 
 
 class BatchReader:
     """Cuts a lane's windows into batches. It has the process load each one, and reads no file."""
 
-    def __init__(self, context: GenerationContext, order: LaneOrder) -> None:
+    def __init__(self, context: GenerationContext, order: LaneOrder, epoch: int) -> None:
         self.order = order  # the master's latest
+        self.last_epoch = epoch  # that the master lets it read
+        self.is_first_pass = True  # bad rows count only then
         self.needs_grant: NeedsGrant | None = None
         self.windows = WindowLoader(context)
         self._context = context
@@ -44,6 +47,7 @@ class BatchReader:
         self._done = cursor if cursor.done else None
         self._epoch, self._task, self._row = cursor.epoch, cursor.task, cursor.row
         self._window = None
+        self.is_first_pass = cursor.epoch == 0 or self._context.recipe.data.follow
         if cursor.task is not None:
             self._window = self._first_window(cursor.task)._replace(window=cursor.window)
 
@@ -86,7 +90,7 @@ class BatchReader:
             return
         if rows.following:
             self.windows.load_ahead(self._window._replace(window=rows.following))
-        elif isinstance(task := self._context.tasks.following(self.order, self._task), int):
+        elif isinstance(task := self._following_task(), int):
             self.windows.load_ahead(self._first_window(task))
         elif 2 * self._row > len(rows):
             self.needs_grant = task
@@ -95,11 +99,14 @@ class BatchReader:
     def waits_for_grant(self) -> bool:
         return self.needs_grant is not None and self._window is None
 
+    def _following_task(self) -> int | NeedsGrant | None:
+        return self._context.tasks.following(self.order, self._task)
+
     def _first_window(self, task: int) -> WindowId:
         return WindowId(self._context.generation, "train", self._epoch, task)
 
     def _begin_next_task(self) -> bool:
-        task = self._context.tasks.following(self.order, self._task)
+        task = self._following_task()
         self.needs_grant = task if isinstance(task, NeedsGrant) else None
         if task is None:
             self._done = Cursor(self._epoch, self._task, self._row, done=True)
@@ -109,9 +116,26 @@ class BatchReader:
         return self._window is not None
 
     def _end_span(self, after: Cursor) -> None:
-        span, parts = Span(self._size, self._covered, after), self._parts
+        days = self.windows.rows.days if self.windows.rows is not None else 0
+        span, parts = Span(self._size, self._covered, after, days), self._parts
         self._parts, self._size, self._covered = [], 0, 0.0
         batch = self._context.model.prepare(parts, training=True) if parts else _EMPTY
         self._ready = span, batch
-        if self._epoch == 0:
+        if self.is_first_pass:
             self._context.list_bad_rows(batch.bad)
+
+
+class StreamReader(BatchReader):
+    """A stream's batches. An entry is read like an epoch, but its tasks go by rule in all modes."""
+
+    def _following_task(self) -> int | None:
+        """After an entry's last task, this has the next entry's first window loaded."""
+        if self._task is None:
+            return self.order.lane
+        assert self.windows.rows is not None
+        if (task := self._task + self._context.recipe.lanes) < self.windows.rows.tasks:
+            return task
+        if self._epoch < self.last_epoch:
+            first = self._first_window(self.order.lane)
+            self.windows.load_ahead(first._replace(epoch=self._epoch + 1))
+        return None

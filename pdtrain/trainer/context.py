@@ -34,7 +34,7 @@ class GenerationContext:
         if bad:
             self.emit(ListBadRows(bad))
             data = self.recipe.data  # only the master knows what a share of the rows is
-            if len(bad) > data.max_bad_rows and not data.max_bad_share:
+            if len(bad) > data.max_bad_rows and not (data.max_bad_share or data.follow):
                 raise PdtrainError(too_many_bad_rows(str(bad[0]), data.max_bad_rows, 0))
 
 
@@ -77,4 +77,5 @@ class WindowLoader:
             self.rows = rows
 
     def release(self) -> None:
-        self._current = self.rows = self._ahead = self._rows_ahead = None
+        """Let go of an epoch's last window. A stream may be loading its next entry by now."""
+        self._current = self.rows = None

@@ -10,6 +10,7 @@ from pdtrain.data.input.direct.files import UnusableFile, skip_override
 from pdtrain.data.input.direct.planner import plan_evaluation
 from pdtrain.data.input.direct.windows import WindowReader
 from pdtrain.data.input.indexed.dataset import IndexedDataset
+from pdtrain.data.input.stream.reader import EntryReader
 from pdtrain.data.input.window_rows import WindowRows
 from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.stamp import FileStamp, changed_files, name_files
@@ -18,6 +19,7 @@ from pdtrain.job.directory import JobDir
 from pdtrain.job.eval_stamps import changed_eval_files, stored_eval_stamps
 from pdtrain.job.record import read_record
 from pdtrain.job.spec import JobSpec
+from pdtrain.job.stream.log import read_stream_entry
 from pdtrain.job.task_log import read_entry
 from pdtrain.recipe.schema import Recipe
 from pdtrain.trainer.events import LoadWindow
@@ -27,6 +29,8 @@ ReadWindow = Callable[[LoadWindow], WindowRows]
 
 def open_datasets(job: JobDir, spec: JobSpec, recipe: Recipe) -> ReadWindow:
     """Open the training data that the job was launched with, and the eval data of its run."""
+    if recipe.data.follow:
+        return _Stream(job, spec, recipe).read
     datasets = (_Direct if recipe.data.reader == "direct" else _Indexed)(job, spec, recipe)
 
     def read(load: LoadWindow) -> WindowRows:
@@ -100,12 +104,35 @@ class _Direct:
     def _advice(self, path: str) -> str:
         if path not in self._recipe.data.train:
             return "Fix or remove this eval file, and run `pdtrain launch` again"
-        return (
-            "To go on without this file, run `pdtrain checkpoint restore "
-            f"{shlex.quote(str(self._job))} --set {skip_override(self._recipe.data, [path])}`; "
-            "if the job has no checkpoint, give `pdtrain launch` that --set. If its old content "
-            "is back, launch with --set data.accept_touched=true"
-        )
+        return _how_to_skip(self._job, self._recipe, path)
+
+
+class _Stream:
+    def __init__(self, job: JobDir, spec: JobSpec, recipe: Recipe) -> None:
+        self._job, self._spec, self._recipe = job, spec, recipe
+        # Lanes load the next entry at different steps.
+        self._reader_of = functools.lru_cache(4)(self._open)
+
+    def read(self, load: LoadWindow) -> WindowRows:
+        _, _, number, task, window = load.window
+        try:
+            return self._reader_of(number).read(task, window, load.previous)
+        except UnusableFile as error:
+            advice = _how_to_skip(self._job, self._recipe, error.path)
+            raise PdtrainError(f"{error}\n{advice}") from None
+
+    def _open(self, number: int) -> EntryReader:
+        entry = read_stream_entry(self._job, number)
+        return EntryReader(self._recipe, self._spec.scaling, number, entry)
+
+
+def _how_to_skip(job: JobDir, recipe: Recipe, path: str) -> str:
+    return (
+        "To go on without this file, run `pdtrain checkpoint restore "
+        f"{shlex.quote(str(job))} --set {skip_override(recipe.data, [path])}`; "
+        "if the job has no checkpoint, give `pdtrain launch` that --set. If its old content "
+        "is back, launch with --set data.accept_touched=true"
+    )
 
 
 def _pinned_digest(job: JobDir) -> str:

@@ -32,6 +32,8 @@ class LoadedWindow(Protocol):
     window: Window | None  # what a cursor must hold to load it again
     following: Window | None  # None if the task ends with it
     covered: float  # its share of the bytes of an epoch; 0 where progress goes by rows
+    tasks: int  # of a stream's entry, which no node knows before it reads the log
+    days: int  # by which that entry ages the tables
 
     def __len__(self) -> int:
         """Count its positions, those of bad rows included."""

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from pdtrain.core.progress import Cursor, Progress
 from pdtrain.node.machine import Log
 from pdtrain.protocol.messages import Claim, LaneOrder, StepRequest
-from pdtrain.trainer.batch_reader import BatchReader, Span
+from pdtrain.trainer.batch_reader import BatchReader, Span, StreamReader
 from pdtrain.trainer.context import GenerationContext
 from pdtrain.trainer.events import ByPserver, ComputedPush, PreparedBatch
 from pdtrain.trainer.requests import Answers, Resumable
@@ -16,8 +16,8 @@ class Lane:
 
     def __init__(self, context: GenerationContext, order: LaneOrder, epoch: int) -> None:
         self.number, self.lease = order.lane, order.lease
-        self.epoch = epoch  # that the master lets it train
-        self.reader = BatchReader(context, order)
+        kind = StreamReader if context.recipe.data.follow else BatchReader
+        self.reader = kind(context, order, epoch)
         self.loop = self._run()
         self._context = context
         self._no_arrays: ByPserver = [()] * context.recipe.cluster.pservers
@@ -28,11 +28,10 @@ class Lane:
         while True:
             if has_ended:
                 self.reader.windows.release()
-                while self.epoch <= progress.cursor.epoch:
-                    yield
-                progress = replace(
-                    progress, cursor=Cursor(self.epoch), epoch_start=progress.batches
-                )
+                cursor = Cursor(progress.cursor.epoch + 1)
+                progress = replace(progress, cursor=cursor, epoch_start=progress.batches)
+            while self.reader.last_epoch < progress.cursor.epoch:
+                yield
             progress = yield from self._train_to_end_of_epoch(progress)
             has_ended = True
 
@@ -84,11 +83,12 @@ class Lane:
         self, at: Progress, span: Span, batch: PreparedBatch, push: ComputedPush
     ) -> Progress:
         train = self._context.recipe.train
-        bad = batch.bad if span.after.epoch == 0 else ()
+        bad = batch.bad if self.reader.is_first_pass else ()
+        batches = 1 if train.mode == "sync" or span.days else -(-span.size // train.batch_size)
         return Progress(
             cursor=span.after,
             pushes=at.pushes + 1,
-            batches=at.batches + (1 if train.mode == "sync" else -(-span.size // train.batch_size)),
+            batches=at.batches + batches,
             epoch_start=at.epoch_start,
             examples=at.examples + batch.rows,
             bad_rows=at.bad_rows + len(bad),
@@ -96,4 +96,5 @@ class Lane:
             loss=at.loss + push.loss,
             weight=at.weight + push.weight,
             covered=at.covered + span.covered,
+            days=at.days + span.days,
         )

@@ -156,7 +156,8 @@ class Trainer:
             if number not in self._lanes:
                 self._lanes[number] = Lane(context, order, self._orders.epoch)
             lane = self._lanes[number]
-            lane.epoch, lane.reader.order, lane.reader.needs_grant = self._orders.epoch, order, None
+            reader = lane.reader
+            reader.last_epoch, reader.order, reader.needs_grant = self._orders.epoch, order, None
             self.requests.resume(lane.loop)
 
     def _connect(self, built: ModelBuilt) -> GenerationContext:
@@ -208,7 +209,8 @@ class Trainer:
         }
         is_ready = self._built is not None or self._generation > 0
         scored = self._evaluator.windows_scored if self._evaluator else 0
-        state = TrainerState(self._orders.epoch, wants, self._eval_results.copy(), scored)
+        epoch = 0 if self._recipe.data.follow else self._orders.epoch  # an entry is no news
+        state = TrainerState(epoch, wants, self._eval_results.copy(), scored)
         publish = Publish(
             self._generation, state if is_ready else None, self._failure, is_urgent=True
         )

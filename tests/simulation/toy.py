@@ -89,7 +89,7 @@ class Rows:
         else:
             self.rows = list(range(wanted.task, wanted.task + KEYS))
         self.window = self.following = None
-        self.covered = 0.0
+        self.covered, self.days = 0.0, 0
         if recipe.data.reader == "direct":
             window = wanted.window or Window(0, (0,))
             [start], size = window.starts, WINDOW_SIZES[(wanted.task + window.number) % 4]

@@ -36,10 +36,11 @@ def check(recipe: RecipeArgument, overrides: Overrides = None, as_json: Json = F
         from pdtrain.check.pretrained import open_pretrained
         from pdtrain.check.recipe import check_recipe
         from pdtrain.data.input.readers import open_data, with_reader
+        from pdtrain.data.io.listing import one_listing
         from pdtrain.launch.launcher import launcher_for
         from pdtrain.prepare.new_job import default_job
 
-        with log:
+        with log, one_listing():
             checked = check_recipe(asked)
             resolved = with_reader(checked.recipe)
             launcher_for(default_job(asked), resolved).check(dry_run=True)
@@ -77,7 +78,11 @@ def check(recipe: RecipeArgument, overrides: Overrides = None, as_json: Json = F
 def _show(recipe: "Recipe", estimate: "MemoryEstimate") -> None:
     data, count = recipe.data, len(recipe.data.train)
     rows = f"{estimate.rows:,} rows of {data.format} in {count} file{'s' * (count != 1)}"
-    show(f"about {rows}, read directly\n" if data.reader == "direct" else f"{rows}\n")
+    if data.follow:
+        rows = f"a stream of {data.format}, whose first entry has about {estimate.rows:,} rows"
+    elif data.reader == "direct":
+        rows = f"about {rows}, read directly"
+    show(f"{rows}\n")
     columns = table("role", "columns", title="Columns")
     columns.add_row("label", plain(data.label))
     columns.add_row("dense", plain(", ".join(data.dense or ()) or "none"))

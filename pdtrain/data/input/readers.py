@@ -8,6 +8,7 @@ from pdtrain.data.input.direct.dataset import DirectDataset
 from pdtrain.data.input.direct.estimate import estimated_stamps, has_more_text_than
 from pdtrain.data.input.direct.planner import shared_files
 from pdtrain.data.input.indexed.dataset import IndexedDataset
+from pdtrain.data.input.stream.first_entry import on_first_entry
 from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.stamp import FileStamp, name_files
 from pdtrain.recipe.schema import Recipe
@@ -33,6 +34,8 @@ def open_data(
 
     An estimate of the training data is never revised, so a job that has one passes it in.
     """
+    is_stream = recipe.data.follow
+    recipe = on_first_entry(recipe) if is_stream and not launched_with else recipe
     data = recipe.data
     if data.reader != "direct":
 
@@ -42,7 +45,7 @@ def open_data(
         indexed = IndexedDataset(recipe, "train", None, on_index, launched_with or ())
         return indexed, IndexedDataset(recipe, "eval", None, on_index, indexed.stamps)
     train = launched_with or estimated_stamps(as_list(data.train), recipe)
-    if not launched_with and (shared := shared_files(train, recipe)):
+    if not (launched_with or is_stream) and (shared := shared_files(train, recipe)):
         say(
             f"{name_files(shared)} cannot be cut into enough splits, so several lanes will each "
             "read the same bytes. More files, or smaller row groups, would read faster"

@@ -16,6 +16,7 @@ class WindowRows:
     window: Window | None = None
     following: Window | None = None
     covered = 0.0
+    tasks = days = 0  # of a stream's entry
 
     def __init__(self, batch: Batch, holes: list[int], bad: dict[int, BadRow]) -> None:
         self._batch = batch

@@ -24,6 +24,7 @@ __all__ = [
     "is_glob",
     "list_files",
     "one_listing",
+    "pattern_of",
     "select_files",
     "selected_by",
 ]
@@ -83,10 +84,10 @@ def is_glob(path: str) -> bool:
 def selected_by(path: str, files: Iterable[str]) -> list[str]:
     """Return those of some files that a folder or a glob selects, whether or not they exist."""
     with one_listing() as listing:
-        return list(filter(_pattern(path, listing).selects, files))
+        return list(filter(pattern_of(path, listing).selects, files))
 
 
-def _pattern(path: str, listing: Listing) -> Pattern:
+def pattern_of(path: str, listing: Listing) -> Pattern:
     pattern = Pattern(path, literal=not is_glob(path))
     pattern.folder = listing.store_of(path).spelled(pattern.folder)
     return pattern
@@ -100,7 +101,7 @@ def _is_file_name(path: str) -> bool:
 
 
 def _search(path: str, listing: Listing, tables: Tables, skip: Collection[str]) -> list[str]:
-    pattern = _pattern(path, listing)
+    pattern = pattern_of(path, listing)
     if path not in listing.searches:
         found = listing.store_of(path).search(pattern)
         listing.searches[path] = [file.path for file in found]

@@ -18,6 +18,7 @@ from pdtrain.master.events import (
     CommandReceived,
     ConnectionClosed,
     HeartbeatReceived,
+    LogChanged,
     ManifestWriteFailed,
     ManifestWritten,
     MasterEvent,
@@ -28,10 +29,12 @@ from pdtrain.master.events import (
 )
 from pdtrain.master.machine.changes import Changes
 from pdtrain.master.machine.saver import Saver
+from pdtrain.master.machine.stream import StreamKeeper
 from pdtrain.master.membership import Membership, with_node
 from pdtrain.master.orders import OrderSender, exit_for
 from pdtrain.master.state import Generation, MasterState
 from pdtrain.master.status import StatusBuilder
+from pdtrain.master.stream.policy import is_idle
 from pdtrain.node.machine import Started, Tick
 from pdtrain.protocol.messages import (
     Command,
@@ -75,6 +78,7 @@ class Master:
         )
         self._changes = Changes(self.state, durable)
         self._saver = Saver(self._changes)
+        self._stream = StreamKeeper(self._changes) if recipe.data.follow else None
         self._fingerprint = fingerprint
         self._deadlines, self._status = Deadlines(), StatusBuilder()
         self._orders = OrderSender(record.term)
@@ -94,6 +98,8 @@ class Master:
                 self._take_command(peer, command)
             case ConnectionClosed(peer):
                 state.members.disconnect(peer)
+                self._decision_due = now
+            case LogChanged() if self._stream and self._stream.take_log(event):
                 self._decision_due = now
             case Tick(wall) if now >= self._decision_due:
                 state.wall, self._decision_due = wall, now + TICK_SECONDS
@@ -205,13 +211,15 @@ class Master:
         is_serving = len(pservers) == state.recipe.cluster.pservers
         if is_serving and not state.record.ending:
             self._take_progress(pservers)
+        if self._stream and not state.record.ending:
+            self._stream.advance()
         self._enforce_deadlines(is_serving)
         if not state.record.ending and not state.failure:
             self._changes.set_record(leases.with_lanes_leased(state, is_serving))
             self._changes.set_record(leases.with_tasks_granted(state))
             if state.record.leases and self._timed_until is None:
                 self._timed_until = state.now
-        if is_serving and not state.record.ending and not state.failure:
+        if is_serving and not (state.record.ending or state.failure or self._stream):
             self._evaluate(pservers)
         if is_serving and not state.record.ending:
             self._saver.advance(pservers)
@@ -233,7 +241,7 @@ class Master:
                     return
         head = record.catalog.head_entry
         faults = [each.corruption for each in state.pservers().values() if each and each.corruption]
-        if faults and head and head.parent is not None:
+        if faults and head and head.parent is not None and record.can_go_on_from(head.parent):
             self._changes.note(f"{faults[0]}; falling back to checkpoint {head.parent:06d}")
             self._changes.set_record(
                 state.record.rolled_back(replace(record.catalog, head=head.parent))
@@ -264,10 +272,14 @@ class Master:
             state.train_seconds += state.now - self._timed_until
             self._timed_until = state.now
         generation.lanes = lanes
+        if is_idle(state) and self._timed_until is not None:
+            self._timed_until = state.now
         if generation.loaded_at is None:
             generation.loaded_at = state.now
         data = state.recipe.data
-        if state.bad_rows > (limit := data.bad_row_limit(state.spec.plan.rows)):
+        if self._stream:
+            self._stream.check_bad_rows()
+        elif state.bad_rows > (limit := data.bad_row_limit(state.spec.plan.rows)):
             example = next(lane.last_bad_row for lane in lanes if lane.bad_rows)
             self._changes.fail(too_many_bad_rows(example, limit, data.max_bad_share))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pdtrain.checkpoint.manifest import Manifest
-from pdtrain.core.progress import examples_of, step_of
+from pdtrain.core.progress import days_of, examples_of, step_of
 from pdtrain.job.catalog import CatalogEntry
 from pdtrain.master import commands, saving
 from pdtrain.master.evaluation import best_epoch
@@ -17,6 +17,7 @@ from pdtrain.master.events import (
 )
 from pdtrain.master.machine.changes import Changes
 from pdtrain.master.state import SaveInProgress
+from pdtrain.node.machine import Log
 from pdtrain.protocol.messages import (
     PserverState,
     Reply,
@@ -47,6 +48,8 @@ class Saver:
             if all(pserver.holding == save.number for pserver in pservers):
                 save.position = saving.position_at_cut(state, save, pservers)
                 state.generation.cut_step = step_of(save.position.lanes)
+                if (head := state.record.catalog.head_entry) and head.stream:
+                    save.delta &= head.stream.days == days_of(save.position.lanes)  # all rows age
                 counts = (state.generation.cut_step, examples_of(save.position.lanes))
                 if save.reason == "failure" and counts == state.record.catalog.head_counts:
                     self._changes.end("failed")
@@ -98,9 +101,11 @@ class Saver:
         state.generation.failed_saves, state.generation.save_error = 0, None
         if save.reason == "best":
             self._changes.update(history=saving.with_best_saved(state.record.history))
-        self._changes.note(
-            f"saved checkpoint {save.number:06d} at step {manifest.step:,} ({save.reason})"
-        )
+        saved = f"saved checkpoint {save.number:06d} at step {manifest.step:,} ({save.reason})"
+        if state.recipe.data.follow and save.reason == "periodic":  # they would crowd out all news
+            self._changes.after_record.append(Log(saved))
+        else:
+            self._changes.note(saved)
         self._changes.reply(save.requesters, Reply(checkpoint=save.number))
         if save.reason in ("stop", "failure"):
             self._changes.end("stopped" if save.reason == "stop" else "failed")

@@ -1,10 +1,11 @@
 """What a split of any format is read as: chunks of rows that have not been parsed yet."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
 
 from pdtrain.core.arrays import I64
 from pdtrain.core.batch import BadRow
+from pdtrain.data.input.direct.splits import Split
 from pdtrain.data.parse.parser import ParseResult
 
 
@@ -16,3 +17,10 @@ class SplitChunk(NamedTuple):
     parse: Callable[[I64], ParseResult]  # takes ascending indices, and is called once
     bad_row: Callable[[int, str], BadRow]  # takes an index, and the reason
     covered: Callable[[int], float]  # the share of the split that lies before an offset
+
+
+class ChunkSource(Protocol):
+    """What opens splits: files, or a Kafka topic."""
+
+    def chunks(self, split: Split, offset: int) -> Iterator[SplitChunk]:
+        """Yield a split's rows from `offset` on; from its first if that is 0."""

@@ -32,8 +32,14 @@ class _Probe(NamedTuple):
 
 def estimated_stamps(paths: Sequence[str], recipe: Recipe) -> list[FileStamp]:
     """A file that is skipped from the start counts as empty."""
-    data, skipped = recipe.data, set(recipe.data.skip)
+    skipped = set(recipe.data.skip)
     files = list_files([path for path in paths if path not in skipped])
+    stamps = {stamp.path: stamp for stamp in stamps_of(files, recipe)}
+    return [stamps.get(path) or FileStamp(path, 0, "", 0, ()) for path in paths]
+
+
+def stamps_of(files: Sequence[DataFile], recipe: Recipe) -> list[FileStamp]:
+    data = recipe.data
     stamps = {file.path: FileStamp(file.path, 0, file.version, 0, ()) for file in files}
     split_bytes = usual_split_bytes(sum(file.size for file in files), recipe)
     for kind in _kinds(files):
@@ -56,7 +62,7 @@ def estimated_stamps(paths: Sequence[str], recipe: Recipe) -> list[FileStamp]:
             elif not is_plain or file.size <= (data.split_bytes or SMALL_FILE_BYTES):
                 cuts = ()
             stamps[file.path] = FileStamp(file.path, rows, file.version, file.size, cuts)
-    return [stamps.get(path) or FileStamp(path, 0, "", 0, ()) for path in paths]
+    return list(stamps.values())
 
 
 def changed_since(stamps: Sequence[FileStamp], data: Data) -> list[str]:

@@ -20,6 +20,7 @@ from pdtrain.data.input.direct.text import MakeParser, PlainText, stream_chunks
 from pdtrain.data.io.byte_source import ByteSource, open_bytes
 from pdtrain.data.io.file_layout import FileLayout
 from pdtrain.data.io.listing import DataFile
+from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.stamp import FileStamp
 from pdtrain.data.io.text_reader import TextReader, open_text
 from pdtrain.data.parse.parser import Parser, parser_for
@@ -58,7 +59,7 @@ def blamed_on(path: str) -> Iterator[None]:
 
 def skip_override(data: Data, paths: Sequence[str]) -> str:
     """Return what to type after --set to skip these files too."""
-    return shlex.quote(f"data.skip={json.dumps([*data.skip, *paths], ensure_ascii=False)}")
+    return shlex.quote(f"data.skip={json.dumps([*as_list(data.skip), *paths], ensure_ascii=False)}")
 
 
 def expected_footer(source: ByteSource) -> "ParquetFooter | None":

@@ -12,6 +12,7 @@ from pdtrain.core.batch import BadRow, Batch
 from pdtrain.core.progress import FINISHED, Window
 from pdtrain.data.formats.known_formats import is_tabular
 from pdtrain.data.input.batches import empty_batch, scatter
+from pdtrain.data.input.direct.chunks import ChunkSource
 from pdtrain.data.input.direct.files import SplitFiles, blamed_on
 from pdtrain.data.input.direct.split_reader import RowFilter, SplitReader, Stretch
 from pdtrain.data.input.direct.splits import Task
@@ -52,9 +53,10 @@ class WindowReader:
         part: Literal["train", "eval"],
         stamps: Sequence[FileStamp],
         scaling: Scaling | None,
+        source: ChunkSource | None = None,
     ) -> None:
         self._data, self._part, self._stamps = recipe.data, part, stamps
-        self._files = SplitFiles(recipe, stamps, scaling, groups=part == "eval")
+        self._files = source or SplitFiles(recipe, stamps, scaling, groups=part == "eval")
         self._skipped = set(recipe.data.skip)
         self._rows = sum(stamp.rows for stamp in stamps)
         self._size = window_rows(recipe.data)

@@ -41,6 +41,7 @@ class Listing:
     files: dict[str, DataFile] = field(default_factory=dict)
     searches: dict[str, list[str]] = field(default_factory=dict)
     snapshots: dict[tuple[str, int | None], Any] = field(default_factory=dict)  # of Delta tables
+    first_entries: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # of streams
     ranges: dict[tuple[DataFile, int, int], bytes] = field(default_factory=dict)
     _stores: dict[tuple[object, ...], Store] = field(default_factory=dict)
     _formats: dict[str, TableFormat | None] = field(default_factory=dict)

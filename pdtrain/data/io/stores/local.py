@@ -57,12 +57,13 @@ class LocalStore(Store):
             entries = list(listing)
         for entry in entries:
             name = below + entry.name
-            if entry.is_dir():
-                if pattern.enters(name):
-                    yield from self._walk(pattern, f"{name}/")
-            elif pattern.selects(path := pattern.folder + name):
-                is_broken = entry.is_symlink() and not os.path.exists(entry)
-                yield DataFile(path, -1, "") if is_broken else _data_file(path, entry.stat())
+            with contextlib.suppress(FileNotFoundError):  # a stream's old files are being deleted
+                if entry.is_dir():
+                    if pattern.enters(name):
+                        yield from self._walk(pattern, f"{name}/")
+                elif pattern.selects(path := pattern.folder + name):
+                    is_broken = entry.is_symlink() and not os.path.exists(entry)
+                    yield DataFile(path, -1, "") if is_broken else _data_file(path, entry.stat())
 
     def table_format(self, folder: str) -> TableFormat | None:
         for marker, kind in MARKERS.items():

@@ -1,0 +1,71 @@
+"""What the master's machine concludes from a stream's log and its lanes' progress."""
+
+import collections
+
+from pdtrain.core.errors import too_many_in_stream
+from pdtrain.core.progress import entries_learnt
+from pdtrain.core.stream import Lag, lag_of
+from pdtrain.job.catalog import Catalog
+from pdtrain.master.state import MasterState
+
+MOST_DELTAS = 300  # in a chain, however small they are: each is a manifest to read
+BAD_ROWS_WINDOW = 1_000_000
+_LEAST_BAD_ROWS = 10  # that a share allows, however few rows there have been
+
+
+def learnt(state: MasterState) -> int:
+    """Count the entries that every lane has finished."""
+    if lanes := state.generation.lanes:
+        return entries_learnt(lanes)
+    head = state.record.catalog.head_entry
+    return head.stream.entries if head and head.stream else 0
+
+
+def is_idle(state: MasterState) -> bool:
+    """Whether the job is a stream that has learnt all that its log has."""
+    return state.log is not None and learnt(state) >= state.log.figures.entries
+
+
+def lag(state: MasterState) -> Lag | None:
+    if (log := state.log) is None:
+        return None
+    unlearnt = max(0, log.figures.entries - learnt(state))
+    return lag_of([*log.logged[max(0, len(log.logged) - unlearnt) :], log.unlogged], state.wall)
+
+
+def chain_has_room(catalog: Catalog, share: float) -> bool:
+    """A full checkpoint is due once the deltas since the last have grown to a share of its size."""
+    chain = catalog.lineage()[: catalog.deltas_in_chain() + 1]
+    sizes = [entry.stream.bytes for entry in chain if entry.stream]
+    return 0 < len(sizes) <= MOST_DELTAS and sum(sizes[:-1]) < share * sizes[-1]
+
+
+def first_needed_entry(catalog: Catalog, keep: int) -> int:
+    """Return where the oldest of the checkpoints that rotation keeps would go on."""
+    kept = catalog.kept_by_rotation(keep)
+    return min((entry.stream.entries for entry in kept if entry.stream), default=0)
+
+
+class RecentBadRows:
+    """Counts the bad rows among the last million rows, since a stream's total only grows."""
+
+    def __init__(self) -> None:
+        self._generation = 0
+        self._samples: collections.deque[tuple[int, int]] = collections.deque()  # rows, bad rows
+
+    def excess(self, state: MasterState) -> str | None:
+        """Take the lanes' progress in, and say so if the bad rows are too many."""
+        samples, data, bad = self._samples, state.recipe.data, state.bad_rows
+        rows = state.counts[1] + bad
+        if self._generation != state.generation.number:
+            self._generation = state.generation.number
+            samples.clear()
+        if not samples or rows >= samples[-1][0] + BAD_ROWS_WINDOW // 100:
+            samples.append((rows, bad))
+        while len(samples) > 1 and samples[1][0] <= rows - BAD_ROWS_WINDOW:
+            samples.popleft()
+        rows, bad = rows - samples[0][0], bad - samples[0][1]
+        if bad <= max(data.bad_row_limit(rows), _LEAST_BAD_ROWS * bool(data.max_bad_share)):
+            return None
+        example = max(state.generation.lanes, key=lambda lane: lane.bad_rows).last_bad_row
+        return too_many_in_stream(example, bad, rows)
