@@ -8,12 +8,13 @@ from multiprocessing.connection import Connection
 import numpy as np
 from msgspec.structs import replace
 
+from pdtrain.check.histories import history_problems
 from pdtrain.check.host import check_memory
 from pdtrain.core.batch import Batch
 from pdtrain.core.builtin.models import MODELS
 from pdtrain.core.dense_layout import DenseLayout
 from pdtrain.core.errors import InputError, PdtrainError, Problem, RecipeError, recipe_error
-from pdtrain.models.layers.sparse import EXTRA_COLUMNS, embedding_specs
+from pdtrain.models.layers.embedding_spec import EXTRA_COLUMNS, embedding_specs
 from pdtrain.models.network import Network, PulledParameters
 from pdtrain.models.zoo import build_model, layers_of
 from pdtrain.protocol.step_size import check_dense_size
@@ -39,7 +40,10 @@ def check_model(recipe: Recipe) -> Recipe:
     """Return the recipe if its model can be built and fits. [data] and tables are resolved."""
     if recipe.model.kind == "lr" and recipe.logit_count > 1:
         recipe = _with_class_vectors(recipe)
-    problems = [*_setting_problems(recipe), *_shape_problems(recipe)]
+    problems = [
+        *_setting_problems(recipe),
+        *(list(history_problems(recipe)) or _shape_problems(recipe)),
+    ]
     if problems:
         raise RecipeError(problems)
     dense = dense_layout(recipe)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from pdtrain.check.histories import namespace_notices
 from pdtrain.check.host import check_descriptors
 from pdtrain.check.metrics import metrics_problems
 from pdtrain.check.model import check_model, try_model
@@ -54,6 +55,7 @@ def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> CheckedRecipe
         problems += error.problems
     if problems:
         raise RecipeError(problems)
+    notices += namespace_notices(recipe)
     check_descriptors(recipe)
     warn_of_overlap(recipe.data)
     recipe = replace(recipe, train=replace(recipe.train, lanes=recipe.lanes))

@@ -13,6 +13,7 @@ from pdtrain.recipe.schema import Recipe
 _NO_CLICKS = np.empty(0, np.float32)
 _ONE = np.uint64(1)
 _CLICK = 1 << 32  # a key's packed count is shows + clicks × this
+ANY_LENGTH = 1 << 31  # the `max_length` of an embedding that has none
 
 
 @dataclass(slots=True)
@@ -32,7 +33,7 @@ class Lookup:
     """
 
     tables: list[TableKeys]
-    # For each key of the batch, its index in the table's keys. Set for the table's slots only.
+    # For each key of the batch, its index in the table's keys. Set for those that it reads.
     indexes: list[U32]
 
 
@@ -42,11 +43,8 @@ class LookupBuilder:
     def __init__(self, recipe: Recipe) -> None:
         self._slot_count = len(recipe.data.slots)
         self._has_clicks = recipe.target.is_flag
-        self._slots = []
-        for table in recipe.tables:
-            embeddings = [each for each in recipe.model.embeddings.values() if each.table == table]
-            names = {name for each in embeddings for name in each.slots}
-            self._slots.append(np.flatnonzero([name in names for name in recipe.data.slots]))
+        lengths = [max_lengths(recipe, table) for table in recipe.tables]
+        self._slots = [(np.flatnonzero(each), each[each > 0]) for each in lengths]
         self._reserve(0)
 
     def _reserve(self, keys: int) -> None:
@@ -60,10 +58,10 @@ class LookupBuilder:
             self._reserve(size + size // 8)
         clicks = batch.labels if self._has_clicks else _NO_CLICKS
         found = Lookup([], [])
-        for slots in self._slots:
+        for slots, lengths in self._slots:
             index, splits = np.empty(size, np.uint32), np.empty(pservers + 1, np.int64)
             keys, counts = _dedupe(
-                batch.keys, batch.offsets, len(batch), self._slot_count, slots, clicks,
+                batch.keys, batch.offsets, len(batch), self._slot_count, slots, lengths, clicks,
                 self._hash_map, self._firsts, self._packed_counts, index, splits,
             )  # fmt: skip
             found.tables.append(TableKeys(keys, splits.tolist(), counts))
@@ -71,11 +69,21 @@ class LookupBuilder:
         return found
 
 
+def max_lengths(recipe: Recipe, table: str) -> I64:
+    """Return for each slot how many of its last keys the table is asked for."""
+    lengths = dict.fromkeys(recipe.data.slots, 0)
+    for each in recipe.model.embeddings.values():
+        for slot in each.slots if each.table == table else ():
+            lengths[slot] = max(lengths[slot], each.max_length or ANY_LENGTH)
+    return np.array(list(lengths.values()), np.int64)
+
+
 @inline
-def key_range(offsets: I32In, first_cell: int, cells: int) -> tuple[int, int]:
-    """Return where the keys of some consecutive cells (one row's slots) start and stop."""
+def key_range(offsets: I32In, first_cell: int, cells: int, max_length: int) -> tuple[int, int]:
+    """Return where the last keys of some consecutive cells (one row's slots) start and stop."""
     if len(offsets):
-        return int(offsets[first_cell]), int(offsets[first_cell + cells])
+        stop = int(offsets[first_cell + cells])
+        return max(int(offsets[first_cell]), stop - max_length), stop
     return first_cell, first_cell + cells
 
 
@@ -91,6 +99,7 @@ def _dedupe(
     rows: int,
     slot_count: int,
     slots: I64In,
+    lengths: I64In,
     clicks: F32In,
     hash_map: U32,
     firsts: U32,
@@ -98,8 +107,11 @@ def _dedupe(
     index: U32,
     splits: I64,
 ) -> tuple[U64, F32x2]:
-    # With all slots in one table, a row's keys are one run.
-    runs, run = (1, slot_count) if 0 < len(slots) == slot_count else (len(slots), 1)
+    # With all keys of all slots in one table, a row's keys are one run.
+    is_one_run = 0 < len(slots) == slot_count
+    for length in lengths:
+        is_one_run &= length == ANY_LENGTH
+    runs, run = (1, slot_count) if is_one_run else (len(slots), 1)
     bits = 1
     while 1 << bits < 2 * len(keys):
         bits += 1
@@ -113,7 +125,7 @@ def _dedupe(
     for row in range(rows):
         packed = 1 + _CLICK if len(clicks) and clicks[row] > 0.5 else 1
         for each in range(runs):
-            start, stop = key_range(offsets, row * slot_count + slots[each], run)
+            start, stop = key_range(offsets, row * slot_count + slots[each], run, lengths[each])
             for at in range(np.uint64(start), np.uint64(stop)):
                 key = keys[at]
                 entry = ((key ^ (key >> np.uint64(32))) * SPREAD) >> shift
@@ -143,7 +155,7 @@ def _dedupe(
         distinct[rank], counts[rank, 0], counts[rank, 1] = key, packed & (_CLICK - 1), packed >> 32
     for row in range(rows):
         for each in range(runs):
-            start, stop = key_range(offsets, row * slot_count + slots[each], run)
+            start, stop = key_range(offsets, row * slot_count + slots[each], run, lengths[each])
             for at in range(np.uint64(start), np.uint64(stop)):
                 index[at] = hash_map[index[at]]
     return distinct, counts

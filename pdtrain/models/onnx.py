@@ -2,17 +2,21 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pdtrain.core.arrays import F32
 from pdtrain.core.errors import InputError, import_extra
 from pdtrain.models.layers import dense, sparse
+from pdtrain.models.layers.embedding_spec import EmbeddingSpec
 from pdtrain.models.layers.graph import Layer
 from pdtrain.models.network import Network
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.timers import Timers
+
+if TYPE_CHECKING:
+    from pdtrain.models.layers.histories.attention import Attention
 
 OPSET, IR_VERSION = 17, 8
 OUTPUT = "prediction"
@@ -48,17 +52,37 @@ class _Builder:
         self.inputs.setdefault(name, self.declare(name, ["examples", *shape]))
         return name
 
-    def per_key(self, spec: sparse.EmbeddingSpec, what: str, *width: int) -> str:
+    def per_key(self, spec: EmbeddingSpec, what: str, *width: int) -> str:
         return self.input(f"{spec.name}.{what}", len(spec.slots), f"{spec.name}.keys", *width)
 
     def columns(self, value: str, start: int, stop: int) -> str:
         return self.node("Slice", value, [start], [stop], [-1])
 
-    def rows(self, spec: sparse.EmbeddingSpec, start: int, stop: int) -> str:
+    def rows(self, spec: EmbeddingSpec, start: int, stop: int) -> str:
         return self.columns(self.per_key(spec, "rows", spec.row_width), start, stop)
 
-    def scaled(self, spec: sparse.EmbeddingSpec, value: str) -> str:
+    def valued(self, spec: EmbeddingSpec, value: str) -> str:
         return self.node("Mul", value, self.node("Unsqueeze", self.per_key(spec, "scales"), [3]))
+
+    def scaled(self, spec: EmbeddingSpec, value: str) -> str:
+        """Return what is summed over the keys. The scales of a mean are given as divided."""
+        if spec.pooling != "attention":
+            return self.valued(spec, value)
+        lengths = self.node("Unsqueeze", self.node("Max", self.lengths(spec), 1.0), [2, 3])
+        return self.node("Div", self.valued(spec, value), lengths)
+
+    def lengths(self, spec: EmbeddingSpec) -> str:
+        return self.input(f"{spec.name}.lengths", len(spec.slots))
+
+    def outputs(self, spec: EmbeddingSpec) -> str:
+        """Return the columns that the embedding's `output` names, for each key."""
+        output = self.rows(spec, int(spec.output == "vector"), spec.row_width)
+        if spec.output != "cvm":
+            return output
+        logs = self.node("Log", self.node("Add", self.per_key(spec, "counts", 2), 1.0))
+        show = self.columns(logs, 0, 1)
+        rate = self.node("Sub", self.columns(logs, 1, 2), show)
+        return self.node("Concat", show, rate, output, axis=3)
 
     def total(self, value: str, *axes: int) -> str:
         return self.node("ReduceSum", value, axes, keepdims=0)
@@ -111,16 +135,19 @@ def _dense_inputs(layer: sparse.DenseInputs, build: _Builder) -> str:
 
 @_emit.register
 def _embeddings(layer: sparse.Embeddings, build: _Builder) -> str:
-    parts, places = [], []
+    parts: list[str] = []
+    places: list[int] = []
     for spec, columns in zip(layer.specs, layer.columns, strict=True):
-        output = build.rows(spec, int(spec.output == "vector"), spec.row_width)
-        if spec.output == "cvm":
-            logs = build.node("Log", build.node("Add", build.per_key(spec, "counts", 2), 1.0))
-            show = build.columns(logs, 0, 1)
-            rate = build.node("Sub", build.columns(logs, 1, 2), show)
-            output = build.node("Concat", show, rate, output, axis=3)
-        parts.append(build.node("Flatten", build.total(build.scaled(spec, output), 2)))
-        places += [start + column for start in columns for column in range(spec.width)]
+        if not spec.query:
+            parts.append(
+                build.node("Flatten", build.total(build.scaled(spec, build.outputs(spec)), 2))
+            )
+            places += [start + column for start in columns for column in range(spec.width)]
+    sums = build.node("Concat", *parts, axis=1) if layer.attentions else ""
+    for each in layer.attentions:
+        start = places.index(each.query_columns.start)
+        parts.append(_attention(each, build, build.columns(sums, start, start + each.spec.dim)))
+        places += range(each.column, each.column + each.spec.width)
     if layer.width > layer.gradient_width:
         parts.append(build.input("dense", layer.width - layer.gradient_width))
         places += range(layer.gradient_width, layer.width)
@@ -128,6 +155,28 @@ def _embeddings(layer: sparse.Embeddings, build: _Builder) -> str:
     if places == sorted(places):
         return joined
     return build.node("Gather", joined, np.argsort(places), axis=1)
+
+
+def _attention(part: "Attention", build: _Builder, query: str) -> str:
+    spec, node = part.spec, build.node
+    weight, bias, score_weight = (build.tensors[each.name] for each in part.parameters)
+    field = spec.slots.tolist().index(part.slot)
+    keys = node("Gather", build.valued(spec, build.outputs(spec)), field, axis=1)
+    queries = node("Expand", node("Unsqueeze", query, [1]), node("Shape", keys))
+    inputs = queries, keys, node("Sub", queries, keys), node("Mul", queries, keys)
+    hidden = node(
+        "Relu", node("Add", node("MatMul", node("Concat", *inputs, axis=2), weight), bias)
+    )
+    scores = node("MatMul", hidden, score_weight)
+    count = node("Cast", node("Gather", node("Shape", keys), 1), to=build.onnx.TensorProto.FLOAT)
+    places = node("Unsqueeze", node("Range", 0.0, count, 1.0), [0, 2])
+    lengths = node("Unsqueeze", build.columns(build.lengths(spec), field, field + 1), [2])
+    # Padding gets no share, except in an empty list, which is all zeros.
+    shares = node("Softmax", node("Where", node("Less", places, lengths), scores, -1e30), axis=1)
+    pooled = build.total(node("Mul", keys, shares), 1)
+    if spec.width == spec.dim:
+        return pooled
+    return node("Concat", pooled, node("Mul", pooled, query), axis=1)
 
 
 @_emit.register

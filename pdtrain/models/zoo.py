@@ -8,14 +8,9 @@ from collections.abc import Sequence
 
 from pdtrain.core.errors import import_extra
 from pdtrain.models.layers.dense import BatchNormRelu, Concat, Cross, Dropout, Linear, PairwiseDots
+from pdtrain.models.layers.embedding_spec import embedding_specs
 from pdtrain.models.layers.graph import Layer, topological_order
-from pdtrain.models.layers.sparse import (
-    DenseInputs,
-    Embeddings,
-    FirstOrder,
-    SecondOrder,
-    embedding_specs,
-)
+from pdtrain.models.layers.sparse import DenseInputs, Embeddings, FirstOrder, SecondOrder
 from pdtrain.models.objectives.objective import LOGITS
 from pdtrain.recipe.schema import Recipe
 

@@ -42,7 +42,8 @@ def first_layer_inputs(recipe: Recipe) -> NDArray[np.bool_] | None:
 
     Paddle's embeddings always give embed_w. With output "vector", its rows of fc_0 are zero.
     """
-    if not MODELS[recipe.model.kind].paddle_fc0:
+    has_attention = any(each.query for each in recipe.model.embeddings.values())
+    if has_attention or not MODELS[recipe.model.kind].paddle_fc0:
         return None
     inputs: list[bool] = []
     embeddings = [(set(each.slots), each) for each in recipe.model.embeddings.values()]

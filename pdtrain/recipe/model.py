@@ -38,8 +38,25 @@ class Embedding(Section, frozen=True, kw_only=True):
     ] = None
     table: Annotated[str | None, setting("fixed", "Its table. Default: its own name.")] = None
     pooling: Annotated[
-        Literal["sum", "mean"], setting("fixed", "How the values of a multi-valued slot combine.")
+        Literal["sum", "mean", "attention", "none"],
+        setting(
+            "fixed",
+            "How the values of a multi-valued slot combine. `attention` [weighs](histories.md) "
+            "them by `query`; with `none`, a torch module gets their vectors and lengths.",
+        ),
     ] = "sum"
+    query: Annotated[
+        str | None,
+        setting("fixed", "`attention`: the slot, such as the candidate item, that weighs them."),
+    ] = None
+    attention_width: Annotated[
+        Annotated[int, limits(ge=1, le=1024)] | None,
+        setting("fixed", "`attention`: the width of the scoring MLP's hidden layer. Default: 32."),
+    ] = None
+    max_length: Annotated[
+        Annotated[int, limits(ge=1, le=1_000_000)] | None,
+        setting("fixed", "Only a list's last so many values are used. Default: all."),
+    ] = None
 
 
 class Model(Section, frozen=True, kw_only=True):
@@ -94,3 +111,13 @@ class Model(Section, frozen=True, kw_only=True):
         dict[str, Embedding],
         setting("fixed", "Embeddings by name. Default: `features`, over all slots."),
     ] = {}
+
+    def query_embeddings(self, name: str) -> list[str]:
+        """In a resolved recipe: those that pool the query of embedding `name`, the best first."""
+        own = self.embeddings[name]
+        ranks = {
+            other: (each.table != own.table, each.dim != own.dim)
+            for other, each in self.embeddings.items()
+            if own.query in each.slots and each.pooling in ("sum", "mean")
+        }
+        return sorted(ranks, key=ranks.__getitem__)

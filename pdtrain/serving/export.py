@@ -14,7 +14,7 @@ from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.parse.key_rule import key_rule
 from pdtrain.job.result import read_result
-from pdtrain.models.layers.sparse import embedding_specs
+from pdtrain.models.layers.embedding_spec import embedding_specs
 from pdtrain.models.onnx import OUTPUT, to_onnx
 from pdtrain.recipe.load import to_tree
 from pdtrain.recipe.schema import Recipe
@@ -96,8 +96,9 @@ def write_export(
             spec.name: {
                 "table": list(recipe.tables)[spec.table],
                 "slots": [recipe.data.slots[slot] for slot in spec.slots],
-                "pooling": "mean" if spec.mean else "sum",
+                "pooling": spec.pooling,
                 "output": spec.output,
+                "max_length": recipe.model.embeddings[spec.name].max_length,
             }
             for spec in embedding_specs(recipe)
         },

@@ -14,8 +14,9 @@ BUILT_IN = [kind for kind in MODELS if kind != "torch"]
 SLOTS = ["a", "b", "c", "d"]
 
 
-def embedding(slots, dim, table, output="vector", pooling="sum"):
-    return {"slots": list(slots), "dim": dim, "table": table, "output": output, "pooling": pooling}
+def embedding(slots, dim, table, output="vector", pooling="sum", **more):
+    keys = {"slots": list(slots), "dim": dim, "table": table, "output": output, "pooling": pooling}
+    return keys | more
 
 
 def make_recipe(kind, *, embeddings=None, dense=3, slots=SLOTS, data=(), train=(), **model):
@@ -48,6 +49,16 @@ def several_embeddings(kind):
         "second": embedding("b", 4, "one", "with_w", "mean"),
         "third": embedding("da", other_dim, "two", "cvm"),
         "fourth": embedding("b", 0, "three", "with_w"),
+    }
+
+
+def histories(dim=5, query_output="vector", **settings):
+    """Two lists for one query that follows them, and another list for another query."""
+    return {
+        "seen": embedding("ac", dim, "items", pooling="attention", query="d", **settings),
+        "latest": embedding("a", dim, "other", pooling="attention", query="b", max_length=2),
+        "item": embedding("d", dim, "items", query_output),
+        "brand": embedding("b", dim, "brands", pooling="mean", max_length=2),
     }
 
 
@@ -115,6 +126,9 @@ def variants():
         cases[f"{kind}-dense-only"] = (make_recipe(kind, slots=[]), False)
     for kind in ("dnn", "dlrm"):
         cases[f"{kind}-batch-norm"] = (make_recipe(kind, batch_norm=True), True)
+    for kind in ("deepfm", "dcn_v2", "dlrm"):
+        cases[f"{kind}-attention"] = (make_recipe(kind, embeddings=histories()), True)
+    cases["dnn-attention"] = (make_recipe("dnn", embeddings=histories(9, "cvm")), False)
     cases["lr-dim-0"] = (make_recipe("lr", embeddings={"w": embedding(SLOTS, 0, "w")}), True)
     cases["fm-one-slot"] = (make_recipe("fm", slots=["a"]), True)
     cases["dnn-no-hidden"] = (make_recipe("dnn", hidden=[]), False)

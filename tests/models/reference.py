@@ -11,7 +11,8 @@ def keys_of(recipe, batch, row, slot, embedding):
     """Return (key, scale) for each key of one row and slot."""
     cell = row * len(recipe.data.slots) + recipe.data.slots.index(slot)
     start, stop = batch.offsets[cell : cell + 2] if len(batch.offsets) else (cell, cell + 1)
-    share = 1 / max(stop - start, 1) if embedding.pooling == "mean" else 1
+    start = max(start, stop - (embedding.max_length or stop))
+    share = 1 / max(stop - start, 1) if embedding.pooling != "sum" else 1
     values = batch.values if len(batch.values) else np.ones(len(batch.keys))
     return [(int(batch.keys[at]), float(values[at] * share)) for at in range(start, stop)]
 
@@ -78,10 +79,12 @@ class Reference:
 
     def example(self, batch, row):
         fields, first_order, vectors = [], torch.zeros(()).double(), []
-        embeddings = self.model.embeddings.values()
-        for slot, embedding in itertools.product(self.recipe.data.slots, embeddings):
+        embeddings, queries, lists = self.model.embeddings.values(), {}, {}
+        named = self.model.embeddings.items()
+        for slot, (name, embedding) in itertools.product(self.recipe.data.slots, named):
             if slot not in embedding.slots:
                 continue
+            before = len(vectors)
             pooled = torch.zeros(3 + embedding.dim).double()
             for key, scale in keys_of(self.recipe, batch, row, slot, embedding):
                 at = self.index[embedding.table][key]
@@ -90,11 +93,26 @@ class Reference:
                 pooled = pooled + scale * torch.cat([torch.tensor([show, click - show]), weights])
                 first_order = first_order + scale * weights[0]
                 vectors += [scale * weights[1:]] if embedding.dim else []
+            if embedding.pooling == "attention":
+                own = [each * (len(vectors) - before) for each in vectors[before:]]
+                lists[len(fields)] = f"attention.{name}.{slot}", own, embedding.query
+            else:
+                queries[slot] = pooled[3:]
             fields.append(pooled[{"cvm": 0, "with_w": 2, "vector": 3}[embedding.output] :])
+        for place, (name, own, query) in lists.items():
+            fields[place] = self.attention(name, own, queries[query])
         pairs = torch.zeros(max((each.dim for each in embeddings), default=0)).double()
         if self.model.kind in ("fm", "deepfm"):
             pairs = sum((a * b for a, b in itertools.combinations(vectors, 2)), pairs)
         return fields, first_order, pairs
+
+    def attention(self, name, vectors, query):
+        pooled = torch.zeros_like(query)
+        if vectors:
+            k, q = torch.stack(vectors), query.expand(len(vectors), -1)
+            hidden = self.linear(f"{name}.fc0", torch.cat([q, k, q - k, q * k], 1)).relu()
+            pooled = ((hidden @ self.tensors[f"{name}.fc1.weight"]).softmax(0) * k).sum(0)
+        return pooled if self.model.kind == "dlrm" else torch.cat([pooled, pooled * query])
 
     def linear(self, name, x):
         product = x @ self.tensors[f"{name}.weight"] if x.shape[1] else x.sum(1, keepdim=True)

@@ -45,7 +45,11 @@ def test_they_agree_with_bounds_checks_on():
 
 
 def assert_agreement(recipe, rows, ragged):
-    batch = make_batch(recipe, rows, ragged=ragged)
+    assert_agreement_on(recipe, make_batch(recipe, rows, ragged=ragged))
+
+
+def assert_agreement_on(recipe, batch):
+    rows, ragged = len(batch), len(batch.weights) > 0
     network, lookup, pulled = prepare(recipe, batch)
     reference = Reference(recipe, network.layout, lookup, pulled)
     predictions = network.predict(batch, lookup, pulled)

@@ -23,9 +23,11 @@ def inputs_of(recipe, batch):
             np.zeros((*shape, 2)),
             np.zeros(shape),
         )
+        lengths = inputs[f"{name}.lengths"] = np.zeros(shape[:2])
         for row, field in np.ndindex(shape[:2]):
             cell = row * len(slots) + sorted(map(slots.index, embedding.slots))[field]
-            keys = range(offsets[cell], offsets[cell + 1])
+            keys = range(offsets[cell], offsets[cell + 1])[-(embedding.max_length or 0) :]
+            lengths[row, field] = len(keys)
             for number, at in enumerate(keys):
                 rows[row, field, number] = row_of(
                     batch.keys[at], table, recipe.tables[embedding.table].width

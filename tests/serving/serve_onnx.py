@@ -51,11 +51,13 @@ inputs = {"dense": (dense - scaling["mean"]) * scaling["scale"]}
 for name, embedding in manifest["embeddings"].items():
     table = manifest["tables"][embedding["table"]]
     by_key = {row["key"]: row for row in pq.read_table(export / table["file"]).to_pylist()}
-    keys = [[keys_of(x, slots[slot]) for slot in embedding["slots"]] for x in examples]
+    last = slice(-(embedding.get("max_length") or 0), None)
+    keys = [[keys_of(x, slots[slot])[last] for slot in embedding["slots"]] for x in examples]
     shape = (len(keys), len(keys[0]), max(1, *map(len, itertools.chain(*keys))))
     rows = inputs[f"{name}.rows"] = np.zeros((*shape, 1 + table["dim"]))
     counts = inputs[f"{name}.counts"] = np.zeros((*shape, 2))
     scales = inputs[f"{name}.scales"] = np.zeros(shape)
+    inputs[f"{name}.lengths"] = np.array([list(map(len, each)) for each in keys])
     for example, slot in np.ndindex(shape[:2]):
         for number, key in enumerate(keys[example][slot]):
             row, at = by_key.get(key, table["unseen"]), (example, slot, number)

@@ -29,6 +29,10 @@ class _Lanes:
     def __mul__(self, other: "_Lanes") -> "_Lanes":
         return _Lanes(self._builder, self._builder.fmul(self.value, other.value))
 
+    def __gt__(self, other: "_Lanes") -> "_Lanes":
+        """It holds for a NaN too, so that a ReLU passes one on."""
+        return _Lanes(self._builder, self._builder.fcmp_unordered(">", self.value, other.value))
+
     def or_zero_unless(self, flag: "_Lanes") -> "_Lanes":
         """By a mask, since a `select` may become a branch, which the CPU could not predict."""
         builder, words = self._builder, ir.VectorType(ir.IntType(32), self.value.type.count)
@@ -56,6 +60,31 @@ def floatwise(formula: Callable[..., _Lanes]) -> Callable[[int, tuple[Any, ...]]
 
     made: Callable[[int, tuple[Any, ...]], None] = intrinsic(apply)
     return made
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def dot(_: Any, count: Any, a: Any, b: Any) -> Any:
+    """The dot product of `count` floats at two pointers. Its order is the same on every CPU."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        count, *pointers = arguments
+        whole = builder.and_(count, count.type(-_WIDTH))
+
+        def add_products(total: Any, start: Any, stop: Any) -> Any:
+            width, cell = total.type.count, cgutils.alloca_once_value(builder, total)
+            with cgutils.for_range_slice(builder, start, stop, count.type(width)) as (at, _):
+                product = builder.fmul(*(_read(builder, each, at, width) for each in pointers))
+                builder.store(builder.fadd(builder.load(cell), product), cell)
+            return builder.load(cell)
+
+        total = add_products(ir.VectorType(ir.FloatType(), _WIDTH)(None), count.type(0), whole)
+        while half := total.type.count // 2:
+            lanes = ir.VectorType(ir.IntType(32), half)
+            halves = (lanes(list(range(first, first + half))) for first in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, each) for each in halves))
+        return builder.extract_element(add_products(total, whole, count), ir.IntType(32)(0))
+
+    return types.float32(types.intp, a, b), generate
 
 
 def _address(builder: Any, pointer: Any, at: Any, width: int) -> Any:

@@ -13,6 +13,9 @@ from pdtrain.core.intrinsics.pointers import advance, row_of
 from pdtrain.core.jit import inline, kernel
 from pdtrain.models.lookup import key_range
 
+# The arguments that every pooling kernel starts with, from `index` to `rows`.
+SlotKeys = tuple[U32In, I32In, F32In, int, I64In, bool, int, F32x2]
+
 _ZERO = np.float32(0)
 _log = inline(elementary.log)
 _fill = floatwise(lambda _, value: value)
@@ -24,6 +27,23 @@ _add_pairs_gradient = floatwise(
 )
 
 
+def pool_rows(
+    keys: SlotKeys,
+    counts: F32x2 | None,
+    output: str,
+    gradients: F32x2,
+    columns: I64In,
+    pooled: F32x2,
+) -> None:
+    """Pool the columns that an embedding's `output` names. Backward, there are no `counts`."""
+    if output == "cvm":
+        if counts is not None:
+            _log_counts(counts, logs := np.empty_like(counts))
+            _pool(*keys[:-1], logs, gradients, 0, columns, pooled)
+        columns = columns + 2
+    _pool(*keys, gradients, int(output == "vector"), columns, pooled)
+
+
 @inline
 def _scale(values: F32In, at: int, keys: int, mean: bool) -> np.float32:
     """Return what a key's row is multiplied by, in a slot of `keys` keys."""
@@ -32,13 +52,14 @@ def _scale(values: F32In, at: int, keys: int, mean: bool) -> np.float32:
 
 
 @kernel
-def pool(
+def _pool(
     index: U32In,
     offsets: I32In,
     values: F32In,
     slot_count: int,
     slots: I64In,
     mean: bool,
+    max_length: int,
     rows: F32x2In,
     gradients: F32x2,
     first: int,
@@ -60,7 +81,7 @@ def pool(
                 _set_to_sum(width, (advance(output, columns[each]), _ZERO, vector))
         else:
             for each in range(len(slots)):
-                start, stop = key_range(offsets, cell + slots[each], 1)
+                start, stop = key_range(offsets, cell + slots[each], 1, max_length)
                 field = advance(output, columns[each])
                 if not backward:
                     _fill(width, (field, _ZERO))
@@ -73,7 +94,7 @@ def pool(
 
 
 @kernel
-def log_counts(counts: F32x2In, logs: F32x2) -> None:
+def _log_counts(counts: F32x2In, logs: F32x2) -> None:
     """Give each key log(1 + show), and log(1 + click) less that."""
     for key in range(len(counts)):
         of_show = _log(1.0 + counts[key, 0])
@@ -88,6 +109,7 @@ def first_order(
     slot_count: int,
     slots: I64In,
     mean: bool,
+    max_length: int,
     rows: F32x2In,
     gradients: F32x2,
     sums: F32x2,
@@ -104,7 +126,7 @@ def first_order(
                 total += rows[index[np.uint64(cell + slots[each])], 0]
         else:
             for each in range(len(slots)):
-                start, stop = key_range(offsets, cell + slots[each], 1)
+                start, stop = key_range(offsets, cell + slots[each], 1, max_length)
                 for at in range(start, stop):
                     scale = _scale(values, at, stop - start, mean)
                     if backward:
@@ -123,6 +145,7 @@ def second_order(
     slot_count: int,
     slots: I64In,
     mean: bool,
+    max_length: int,
     rows: F32x2In,
     gradients: F32x2,
     sums: F32x2,
@@ -136,7 +159,7 @@ def second_order(
     for row in range(len(sums)):
         own_sums, own_pairs = row_of(sums, row), row_of(pairs, row)
         for each in range(len(slots)):
-            start, stop = key_range(offsets, row * slot_count + slots[each], 1)
+            start, stop = key_range(offsets, row * slot_count + slots[each], 1, max_length)
             for at in range(start, stop):
                 key, scale = index[np.uint64(at)], _scale(values, at, stop - start, mean)
                 vector = advance(row_of(rows, key), 1)

@@ -1,60 +1,18 @@
 """The layers that read a batch: its dense inputs, and the rows that were pulled for its keys."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pdtrain.core.arrays import I64, F32In, F32x2, I32In, I64In, U32In
+from pdtrain.core.arrays import F32x2
 from pdtrain.models.layers import pooling
+from pdtrain.models.layers.embedding_spec import EXTRA_COLUMNS, EmbeddingSpec, embedding_specs
 from pdtrain.models.layers.graph import EMPTY, Layer, PassContext, ScratchMatrix
 from pdtrain.recipe.schema import Recipe
 
-EXTRA_COLUMNS = {"vector": 0, "with_w": 1, "cvm": 3}
-
-
-@dataclass(frozen=True, slots=True)
-class EmbeddingSpec:
-    """One embedding of a resolved recipe, with its table and slots as indexes."""
-
-    name: str
-    table: int
-    row_width: int  # of its table
-    dim: int
-    output: str
-    mean: bool
-    slots: I64  # rising indexes into `data.slots`
-    slot_count: int  # of the whole batch
-
-    @property
-    def width(self) -> int:
-        return self.dim + EXTRA_COLUMNS[self.output]
-
-    def kernel_arguments(
-        self, context: PassContext
-    ) -> tuple[U32In, I32In, F32In, int, I64In, bool, F32x2]:
-        """Return the arguments that every pooling kernel starts with."""
-        batch = context.batch
-        return (
-            context.indexes[self.table], batch.offsets, batch.values, self.slot_count, self.slots,
-            self.mean, context.rows[self.table],
-        )  # fmt: skip
-
-
-def embedding_specs(recipe: Recipe) -> list[EmbeddingSpec]:
-    numbers = {name: number for number, name in enumerate(recipe.data.slots)}
-    return [
-        EmbeddingSpec(
-            name=name,
-            table=list(recipe.tables).index(embedding.table or name),
-            row_width=recipe.tables[embedding.table or name].width,
-            dim=embedding.dim or 0,
-            output=embedding.output or "vector",
-            mean=embedding.pooling == "mean",
-            slots=np.array(sorted(numbers[slot] for slot in embedding.slots), np.int64),
-            slot_count=len(numbers),
-        )
-        for name, embedding in recipe.model.embeddings.items()
-    ]
+if TYPE_CHECKING:
+    from pdtrain.models.layers.histories.attention import Attention
 
 
 class DenseInputs(Layer):
@@ -71,7 +29,9 @@ class Embeddings(Layer):
     """Each slot's pooled output, in the order of the slots, and then the dense inputs if asked."""
 
     def __init__(self, recipe: Recipe, *, with_dense: bool) -> None:
-        self.specs = [spec for spec in embedding_specs(recipe) if spec.width]
+        self.specs = [
+            spec for spec in embedding_specs(recipe) if spec.width and spec.pooling != "none"
+        ]
         # (slot, spec): a slot in several embeddings has a field for each, in the recipe's order.
         self.fields = sorted(
             ((int(slot), spec) for spec in self.specs for slot in spec.slots),
@@ -85,31 +45,41 @@ class Embeddings(Layer):
         self.columns = [np.array(each, np.int64) for each in columns.values()]
         dense_width = recipe.data.dense_width if with_dense else 0
         super().__init__("embeddings", [], width + dense_width, gradient_width=width)
+        placed = zip(self.specs, self.columns, strict=True)
+        self._sums = [(spec, starts) for spec, starts in placed if not spec.query]
+        self.attentions = list(self._attentions(recipe.data.slots))
+        self.parameters = [each for part in self.attentions for each in part.parameters]
+
+    def _attentions(self, slots: list[str]) -> Iterator["Attention"]:
+        starts, vectors, width = {}, {}, 0
+        for slot, spec in self.fields:
+            starts[slot, spec.name] = width
+            vectors[slot, spec.name] = width + EXTRA_COLUMNS[spec.output]
+            width += spec.width
+        for slot, spec in self.fields:
+            if spec.query:
+                from pdtrain.models.layers.histories.attention import Attention
+
+                name = f"attention.{spec.name}.{slots[slot]}"
+                yield Attention(name, spec, slot, starts[slot, spec.name], vectors[spec.query])
 
     def forward(self, context: PassContext) -> F32x2:
         pooled = self._output.rows(len(context.batch))
-        for spec, columns in zip(self.specs, self.columns, strict=True):
-            if spec.output == "cvm":
-                cvm = np.empty((len(context.counts[spec.table]), 2), np.float32)
-                pooling.log_counts(context.counts[spec.table], cvm)
-                pooling.pool(*spec.kernel_arguments(context)[:-1], cvm, EMPTY, 0, columns, pooled)
-            self._pool(context, spec, columns, EMPTY, pooled)
+        for spec, columns in self._sums:
+            keys, counts = spec.kernel_arguments(context), context.counts[spec.table]
+            pooling.pool_rows(keys, counts, spec.output, EMPTY, columns, pooled)
+        for attention in self.attentions:
+            attention.forward(context, pooled)
         if self.width > self.gradient_width:
             pooled[:, self.gradient_width :] = context.batch.dense
         return pooled
 
     def backward(self, context: PassContext, gradient: F32x2) -> None:
-        for spec, columns in zip(self.specs, self.columns, strict=True):
-            self._pool(context, spec, columns, context.row_gradients[spec.table], gradient)
-
-    @staticmethod
-    def _pool(
-        context: PassContext, spec: EmbeddingSpec, columns: I64, gradients: F32x2, pooled: F32x2
-    ) -> None:
-        start = columns + 2 if spec.output == "cvm" else columns
-        pooling.pool(
-            *spec.kernel_arguments(context), gradients, int(spec.output == "vector"), start, pooled
-        )
+        for attention in self.attentions:
+            attention.backward(context, gradient)
+        for spec, columns in self._sums:
+            keys, of_rows = spec.kernel_arguments(context), context.row_gradients[spec.table]
+            pooling.pool_rows(keys, None, spec.output, of_rows, columns, gradient)
 
 
 class FirstOrder(Layer):

@@ -10,7 +10,7 @@ import traceback
 import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,9 +20,17 @@ from pdtrain.core.arrays import F32, F32x2
 from pdtrain.core.dense_layout import TensorKind
 from pdtrain.core.errors import InputError, PdtrainError, did_you_mean, recipe_error
 from pdtrain.models.layers.graph import Layer, Parameter, PassContext, ScratchMatrix
+from pdtrain.models.layers.histories.unpooled import unpooled_layers
 from pdtrain.models.layers.sparse import DenseInputs, Embeddings
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.timers import Timers
+
+
+class History(NamedTuple):
+    """What a module gets for a slot with `pooling = "none"`."""
+
+    vectors: Tensor  # rows × the longest list × width, with zeros after a row's own
+    lengths: Tensor  # rows, int64
 
 
 class TorchLayer(Layer):
@@ -30,7 +38,10 @@ class TorchLayer(Layer):
 
     def __init__(self, recipe: Recipe, outputs: int) -> None:
         model, embeddings = recipe.model, Embeddings(recipe, with_dense=False)
-        super().__init__("module", [embeddings, DenseInputs(recipe)], outputs)
+        self.unpooled = unpooled_layers(recipe)
+        super().__init__(
+            "module", [embeddings, DenseInputs(recipe), *self.unpooled.values()], outputs
+        )
         # Until the first batch, no thread starts and no device is touched: the process may yet
         # fork, or be a pserver's, which needs only the layout.
         torch.set_num_threads(1)
@@ -43,12 +54,14 @@ class TorchLayer(Layer):
         for slot, spec in embeddings.fields:
             name = recipe.data.slots[slot]
             self._widths[name] = self._widths.get(name, 0) + spec.width
+        widths = self._widths | {slot: each.width for slot, each in self.unpooled.items()}
+        self._slots = {slot: widths[slot] for slot in recipe.data.slots if slot in widths}
         with self._users_code("could not be imported"):
             found = _load_class(Path(model.file or ""), model.module or "")
         with self._users_code("could not be built"), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(recipe.job.seed)
             self._module: nn.Module = found(
-                slots=dict(self._widths),
+                slots=dict(self._slots),
                 dense=recipe.data.dense_width,
                 outputs=outputs,
                 **copy.deepcopy(model.args),
@@ -84,9 +97,15 @@ class TorchLayer(Layer):
                 given = context.tensors.get(name)
                 value = self._initial[name] if given is None else torch.tensor(given)
                 tensor.copy_(value.view(tensor.shape))
-        self._pooled, dense = (torch.tensor(x.output, device=self._device) for x in self.inputs)
+        self._pooled, dense, *self._lists = (
+            torch.tensor(x.output, device=self._device) for x in self.inputs
+        )
         self._pooled.requires_grad_(training)
         parts = torch.split(self._pooled, list(self._widths.values()), 1) if self._widths else ()
+        by_slot: dict[str, Any] = dict(zip(self._widths, parts, strict=True))
+        for (slot, layer), vectors in zip(self.unpooled.items(), self._lists, strict=True):
+            vectors = vectors.requires_grad_(training).view(rows, layer.longest, layer.width)
+            by_slot[slot] = History(vectors, torch.tensor(layer.lengths, device=self._device))
         seed = int(np.random.SeedSequence(context.seed or 0).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self._device.type == "cuda":
@@ -97,7 +116,7 @@ class TorchLayer(Layer):
                 if isinstance(part, nn.modules.batchnorm._BatchNorm):
                     part.eval()
         with self._users_code("failed in forward"), torch.set_grad_enabled(training):
-            logits = self._module(dict(zip(self._widths, parts, strict=True)), dense)
+            logits = self._module({slot: by_slot[slot] for slot in self._slots}, dense)
         shapes = [(rows, self.width), (rows,)] if self.width == 1 else [(rows, self.width)]
         if not isinstance(logits, Tensor) or logits.shape not in shapes:
             got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
@@ -111,11 +130,13 @@ class TorchLayer(Layer):
     def backward(self, context: PassContext, gradient: F32x2) -> None:
         given = torch.tensor(gradient).to(self._logits).view(self._logits.shape)
         state = dict(self._state())
-        leaves = [self._pooled, *(state[name] for name in self._trained)]
+        leaves = [self._pooled, *(state[name] for name in self._trained), *self._lists]
         with self._users_code("failed in backward"):
             of_pooled, *of_parameters = torch.autograd.grad(
                 self._logits, leaves, given, materialize_grads=True
             )
+        for layer in reversed(self.unpooled.values()):
+            layer.add_gradient(_copy_out(of_parameters.pop(), np.empty_like(layer.output)))
         gradients = dict(zip(self._trained, of_parameters, strict=True))
         for name, tensor in state.items():
             if name in gradients:

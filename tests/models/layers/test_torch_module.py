@@ -11,6 +11,7 @@ from pdtrain.recipe.load import load_recipe, with_overrides
 from pdtrain.telemetry.timers import Timers
 from tests.models.cases import (
     bits,
+    embedding,
     make_batch,
     make_recipe,
     prepare,
@@ -191,3 +192,46 @@ def test_a_trainer_chooses_its_gpu_by_its_index(site):
     site.start("master", job)
     trainer = site.start("trainer", job, "--index", 1)
     until(lambda: "took GPU 1" in trainer.output, "the trainer to choose")
+
+
+OWN_MEAN = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, slots, dense, outputs):
+        super().__init__()
+        self.fc = nn.Linear(sum(slots.values()), outputs)
+
+    def forward(self, embeddings, dense):
+        return self.fc(torch.cat([self.pooled(each) for each in embeddings.values()], 1))
+
+    def pooled(self, given):
+        if torch.is_tensor(given):
+            return given
+        vectors, lengths = given
+        return vectors.sum(1) / lengths.clamp(min=1)[:, None]
+"""
+
+
+def own_mean_recipe(tmp_path, pooling):
+    embeddings = {
+        "lists": embedding("ac", 5, "one", pooling=pooling, max_length=2),
+        "item": embedding("b", 5, "one"),
+        "counted": embedding("d", 2, "two", "cvm", pooling),
+    }
+    return recipe_for(tmp_path, OWN_MEAN, embeddings=embeddings)
+
+
+@pytest.mark.parametrize("ragged", [True, False])
+def test_a_module_that_averages_unpooled_lists_trains_as_under_mean_pooling(tmp_path, ragged):
+    results = []
+    for pooling in ("none", "mean"):
+        recipe = check_model(own_mean_recipe(tmp_path, pooling))
+        batch = make_batch(recipe, ragged=ragged)
+        network, lookup, pulled = prepare(recipe, batch)
+        gradients = network.train(batch, lookup, pulled, (0, 0))
+        results.append([network.predict(batch, lookup, pulled), gradients.dense, *gradients.rows])
+    for unpooled, pooled in zip(*results, strict=True):
+        assert pooled.any()
+        np.testing.assert_allclose(unpooled, pooled, atol=1e-5)
