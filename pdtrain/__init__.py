@@ -47,6 +47,7 @@ def train(
     set: Mapping[str, object] | None = None,
     job_dir: str | os.PathLike[str] | None = None,
     source: str | os.PathLike[str] | None = None,
+    only_tables: bool = False,
     quiet: bool = False,
 ) -> TrainResult:
     """Do what `pdtrain launch` does, and return the finished job's `result.json`.
@@ -61,4 +62,5 @@ def train(
 
     named = {"--job-dir": job_dir, "--from": source}
     options = [f"{name}={os.fspath(path)}" for name, path in named.items() if path is not None]
+    options += ["--only-tables"] * only_tables
     return run_launch([*options, "--", os.fspath(recipe)], set or {}, quiet)

@@ -9,7 +9,7 @@ from pdtrain.job.directory import JobDir
 from pdtrain.job.learning_curve import falling_metric
 from pdtrain.job.recipe import read_recipe, write_recipe
 from pdtrain.job.record import Record, write_record
-from pdtrain.job.result import Result
+from pdtrain.job.result import Result, SourceModel
 from pdtrain.job.run.pin import pinned
 from pdtrain.job.spec import JobSpec, checkpoint_at, checkpoints_folder
 from pdtrain.recipe.schema import Recipe
@@ -37,6 +37,7 @@ def write_result(job: JobDir, spec: JobSpec, record: Record) -> None:
     falling = falling_metric(history)
     if falling and read_recipe(job).train.early_stopping.patience:
         falling = None
+    origin, eval_digest = spec.source, history[-1].eval_digest if history else record.eval_digest
     result = Result(
         state=ending.state,
         error=ending.error,
@@ -54,6 +55,8 @@ def write_result(job: JobDir, spec: JobSpec, record: Record) -> None:
             *warnings_of_missed(job, record.eval_digest),
             *([falling] if falling else []),
         ],
+        source=SourceModel(origin.path, origin.digest) if origin and origin.digest else None,
+        source_eval=origin.eval if origin and origin.eval_digest == eval_digest else None,
     )
     deduplicate_bad_rows(job)
     files.write(job.result, msgspec.json.format(msgspec.json.encode(result), indent=2) + b"\n")

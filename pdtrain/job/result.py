@@ -1,6 +1,6 @@
 """`result.json`: how a job's last run ended."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -10,6 +10,13 @@ from pdtrain.job.directory import JobDir
 
 EndState = Literal["finished", "stopped", "failed"]
 EXIT_STATUS: dict[str, int] = {"finished": 0, "failed": 1, "stopped": 3}
+
+
+class SourceModel(msgspec.Struct, frozen=True):
+    """The model that a job was started from with `--from`."""
+
+    path: str
+    digest: str
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -27,6 +34,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     eval: dict[str, int | float | None] | None
     best_epoch: int | None = None
     warnings: list[DataWarning] | None = None  # always written; 0.1.0 wrote none
+    source: SourceModel | None = None
+    source_eval: dict[str, Any] | None = None  # the source's metrics on the data of `eval`
 
 
 def read_result(job: JobDir) -> Result | None:

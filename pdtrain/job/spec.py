@@ -24,6 +24,11 @@ class Origin(msgspec.Struct, frozen=True):
     job: str  # the id of the job that wrote it
     job_dir: str | None = None  # where the user named that job, and not the checkpoint
     checksum: str | None = None  # of its manifest; 0.1.0 stored none
+    # Only after `--from`, and not in jobs of 0.1.0:
+    digest: str | None = None
+    only_tables: bool = False
+    eval: dict[str, Any] | None = None  # its metrics on the job's eval data
+    eval_digest: str = ""  # of that data, as it was then
 
 
 class JobSpec(msgspec.Struct, frozen=True, kw_only=True):

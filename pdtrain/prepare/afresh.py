@@ -41,6 +41,7 @@ _CUT_SHORT = Ending(
 # The keys by which `--from` ages a table, and those by which it scores a row to evict it.
 _AGEING = ("days", "show_click_decay_rate", "delete_threshold", "delete_after_unseen_days")
 _SCORING = ("nonclk_coeff", "click_coeff")
+_INPUTS = ("dense", "sparse", "crosses", "embeddings", "slots", "table", "tables", "init")
 
 
 class _FreshStart(msgspec.Struct, frozen=True):
@@ -82,11 +83,12 @@ def start_afresh(
     say: Say,
     *,
     dry_run: bool,
+    only_tables: bool,
 ) -> PreparedJob:
     """Replace a job that `can_start_afresh`. Nothing is written before all has been checked."""
     record_file = job.record_file()
     old = read_record(record_file)
-    recipe, initial = _beginning(asked, job, spec, old.catalog, source, say)
+    recipe, initial = _beginning(asked, job, spec, old.catalog, source, say, only_tables)
     step = initial.first_step if initial else 0
     has_failures = any(entry.reason == "failure" for entry in old.catalog.entries.values())
     saved = "only the checkpoint from when it failed" if has_failures else "saved nothing"
@@ -157,7 +159,13 @@ def refuse_half_started(job: JobDir) -> None:
 
 
 def _beginning(
-    asked: Recipe, job: JobDir, spec: JobSpec, catalog: Catalog, source: str | None, say: Say
+    asked: Recipe,
+    job: JobDir,
+    spec: JobSpec,
+    catalog: Catalog,
+    source: str | None,
+    say: Say,
+    only_tables: bool,
 ) -> tuple[Recipe, InitialModel | None]:
     """Return the resolved recipe, and the model to begin with: the source's, or the job's copy."""
     first = first_checkpoint(catalog)
@@ -168,31 +176,34 @@ def _beginning(
                 f"--from {source} starts a new job, but {job} holds a model that would be lost; "
                 "choose another --job-dir or job.name"
             )
-        recipe = checked_against(asked, earlier, say)
-        return recipe, with_pretrained(recipe, from_earlier_job(recipe, earlier), say)
+        return from_earlier_job(asked, earlier, say, only_tables=only_tables)
+    if source and spec.source and spec.source.only_tables != only_tables:
+        raise InputError(f"{source} is gone, so {job} can only begin as it did at first")
     if first is None:
         recipe = checked_against(asked, None, say)
         return recipe, with_pretrained(recipe, None, say)
     copy = Checkpoint(checkpoint_at(checkpoints_folder(job, spec), first.number))
     recipe = checked_against(asked, copy, say)
-    _refuse_other_vectors(copy, recipe)
-    if first.reason == "from":
-        _refuse_other_ageing(copy, recipe)
+    _refuse_what_needs_the_source(copy, recipe)
     return recipe, from_own_copy(recipe, copy, spec.source)
 
 
-def _refuse_other_ageing(copy: Checkpoint, recipe: Recipe) -> None:
+def _refuse_what_needs_the_source(copy: Checkpoint, recipe: Recipe) -> None:
+    """The copy has the inputs, the vectors and the ageing of the recipe that it was made under."""
     evicts = any(table.with_defaults().delete_threshold for table in recipe.tables.values())
-    keys = _AGEING + (_SCORING if evicts else ())
-    if changes := [each for each in differences(copy.recipe, recipe) if each.path[-1] in keys]:
-        advice = "The source's tables were aged when the job began: change it back, or name a model"
-        raise RecipeError([Problem(each.key, f"{each}. {advice} with --from") for each in changes])
-
-
-def _refuse_other_vectors(copy: Checkpoint, recipe: Recipe) -> None:
-    if changes := [each for each in differences(copy.recipe, recipe) if each.path[-1] == "init"]:
-        advice = "The job's first model has those vectors: change it back, or name a model"
-        raise RecipeError([Problem(each.key, f"{each}. {advice} with --from") for each in changes])
+    ageing = _AGEING + (_SCORING if evicts else ()) if copy.manifest.reason == "from" else ()
+    problems = []
+    for each in differences(copy.recipe, recipe):
+        if each.path[-1] in ageing:
+            why = "The source's tables were aged when the job began"
+        elif each.change == "fixed" or each.path[-1] in _INPUTS:
+            why = "The job's first model was made for that"
+        else:
+            continue
+        advice = "change it back, or name a model with --from"
+        problems.append(Problem(each.key, f"{each}. {why}: {advice}"))
+    if problems:
+        raise RecipeError(problems)
 
 
 def _manifest_of(job: JobDir, spec: JobSpec, number: int) -> Manifest | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from pdtrain.core.batch import Batch
 from pdtrain.core.data_warning import warn
@@ -11,6 +12,7 @@ from pdtrain.data.parse.labels import BOOLEAN_WORDS, normalize_label, positives
 from pdtrain.data.profile.columns import Columns
 from pdtrain.data.profile.compare import Comparison
 from pdtrain.data.profile.stored import Profile
+from pdtrain.prepare.carry.inputs import slots_with_rows
 from pdtrain.recipe.data import Data
 from pdtrain.recipe.load import show_value
 from pdtrain.recipe.schema import Recipe
@@ -46,9 +48,12 @@ def warn_of_other_positive(data: Data, source: Data, location: str) -> None:
 class SourceComparison:
     """Compares a sample of new data with a source model, whose rows it sees as they are copied."""
 
-    def __init__(self, recipe: Recipe, profile: Profile, sample: Batch) -> None:
-        self._comparison = Comparison(recipe, profile, None)
-        self._comparison.add_rows(sample, labels=True, most=2048)
+    def __init__(self, recipe: Recipe, source: Recipe, profile: Profile, sample: Batch) -> None:
+        kept = set(slots_with_rows(source, recipe))
+        slot_profiles = {name: each for name, each in profile.slots.items() if name in kept}
+        self._comparison = Comparison(recipe, replace(profile, slots=slot_profiles), None)
+        is_same_target = source.target.objective == recipe.target.objective
+        self._comparison.add_rows(sample, labels=is_same_target, most=2048)
         columns, slots = Columns(recipe.data), recipe.data.slots
         embedded = {name for each in recipe.model.embeddings.values() for name in each.slots}
         self._slot_keys = [np.empty(0, np.uint64) for _ in slots]

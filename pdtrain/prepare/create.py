@@ -13,17 +13,19 @@ from pdtrain.core.data_warning import warnings_so_far
 from pdtrain.core.errors import InputError, recipe_error
 from pdtrain.core.progress import Position, Progress, examples_of, step_of
 from pdtrain.data.input.readers import open_data
+from pdtrain.data.parse.scaling import completed_scaling
 from pdtrain.job.directory import JobDir
+from pdtrain.job.eval_stamps import eval_digest
 from pdtrain.job.recipe import write_recipe
 from pdtrain.job.record import Record, write_record
 from pdtrain.job.spec import JobSpec, checkpoint_at, checkpoints_folder, write_spec
 from pdtrain.job.stream.log import begin_forked_log
 from pdtrain.models.network import Network
+from pdtrain.prepare.carry.source_eval import score_source
 from pdtrain.prepare.checks import EvalData
 from pdtrain.prepare.compare_source import SourceComparison
 from pdtrain.prepare.initial_model import InitialModel
 from pdtrain.prepare.prepared import Say
-from pdtrain.prepare.source import origin_of
 from pdtrain.recipe.load import to_tree
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage import files
@@ -93,10 +95,20 @@ def settle_job(
     for vectors in pretrained:
         vectors.warn_if_unused(train.ordered_sample)
     layout = Network(recipe, Timers(enabled=False)).layout
-    if source and source.manifest.layout != layout:
+    origin = initial.origin if initial else None
+    # A job's copy of its source, with which it may start afresh, stands in for it no further.
+    earlier = (
+        source if source and not forked and origin and origin.path == source.location else None
+    )
+    if source and not earlier and source.manifest.layout != layout:
         raise InputError(f"the model's dense tensors are not those of {source.location}")
     position, first_step = (initial.position, initial.first_step) if initial else (None, 0)
     recipe = with_end_step(recipe, train.plan.rows, position, first_step)
+    if earlier and origin:
+        metrics, digest = score_source(earlier, recipe, evaluation, say), earlier.digest()
+        origin = replace(
+            origin, digest=digest, eval=metrics, eval_digest=eval_digest(evaluation.stamps)
+        )
     job_id = secrets.token_hex(6)
     spec = JobSpec(
         id=job_id,
@@ -105,18 +117,18 @@ def settle_job(
         asked=stream.asked if stream else to_tree(asked) if asked and recipe.data.follow else None,
         files=tuple(train.stamps),
         plan=train.plan,
-        scaling=(initial and initial.scaling) or train.fit_scaling(),
+        scaling=completed_scaling(
+            initial.scaling if initial else {}, recipe.data, train.fit_scaling
+        ),
         layout=layout,
         checkpoints=_claim_folder(recipe.checkpoint.dir, job_id) if recipe.checkpoint.dir else None,
-        source=initial.origin if initial else None,
+        source=origin,
         first_step=first_step,
         profile=stream.profile if stream else inspect_training_data(recipe, train),
     )
     comparison = None
-    # A job's copy of its source, with which it may start afresh, has the job's own profile.
-    is_compared = source and not forked and spec.source == origin_of(source)
-    if is_compared and source and source.manifest.profile:
-        comparison = SourceComparison(recipe, source.manifest.profile, train.ordered_sample)
+    if earlier and (profile := earlier.manifest.profile):
+        comparison = SourceComparison(recipe, earlier.recipe, profile, train.ordered_sample)
     return SettledJob(spec, recipe, EvalData.of(evaluation), comparison)
 
 

@@ -1,9 +1,10 @@
 """The models that a new job can start from, other than a random one."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from pdtrain.check.model import dense_layout
@@ -11,15 +12,18 @@ from pdtrain.check.pretrained import PretrainedVectors, open_pretrained
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.arrays import F32x2
 from pdtrain.core.progress import Position, Progress
-from pdtrain.data.parse.scaling import Scaling
+from pdtrain.data.parse.scaling import InputScaling
 from pdtrain.job.catalog import SaveReason
 from pdtrain.job.spec import Origin
 from pdtrain.models.network import Network
+from pdtrain.prepare.carry.inputs import describe_changes, warn_of_early_effects
+from pdtrain.prepare.carry.layers import carry_layers
 from pdtrain.prepare.prepared import Say
 from pdtrain.prepare.pretrained import with_vectors
-from pdtrain.prepare.source import origin_of
+from pdtrain.prepare.source import checked_against, origin_of
 from pdtrain.recipe.schema import Recipe
-from pdtrain.tables.row_chunks import RowChunk, aged
+from pdtrain.tables.memory.layout import RowLayout
+from pdtrain.tables.row_chunks import RowChunk, aged, without_vectors
 from pdtrain.telemetry.timers import Timers
 
 
@@ -31,7 +35,7 @@ class InitialModel:
     position: Position
     tables: Mapping[str, Iterable[RowChunk]]
     dense: F32x2
-    scaling: Scaling | None = None
+    scaling: InputScaling = field(default_factory=dict)  # other dense inputs are fitted
     source: Checkpoint | None = None  # what it is read from
     origin: Origin | None = None
     first_step: int = 0  # of the job's schedule
@@ -50,29 +54,51 @@ def with_pretrained(recipe: Recipe, model: InitialModel | None, say: Say) -> Ini
     return replace(model, tables={**model.tables, **tables}, pretrained=pretrained)
 
 
-def from_earlier_job(recipe: Recipe, source: Checkpoint) -> InitialModel:
-    """`--from`: the model and its step carry over, its tables age, and the data starts anew."""
-    step, days = source.manifest.step, recipe.data.days
+def from_earlier_job(
+    asked: Recipe, source: Checkpoint, say: Say, *, only_tables: bool
+) -> tuple[Recipe, InitialModel | None]:
+    """`--from`: what stays of the model carries over, its tables age, and the data starts anew.
 
-    def aged_rows(table: str) -> Iterable[RowChunk]:
-        return (aged(chunk, recipe.tables[table], days) for chunk in source.rows(table))
+    Return the resolved recipe too. New layers begin at step 0, from which Adam corrects its bias.
+    """
+    recipe, old = checked_against(asked, source, say, only_tables=only_tables), source.recipe
+    dense, step, scaling = _new_dense(recipe), 0, {}
+    if not only_tables:
+        carry_layers(source, recipe, dense_layout(recipe), dense)
+        step, scaling = source.manifest.step, source.manifest.scaling.by_input(old.data)
+    say(f"from {source.location}")
+    for line in describe_changes(old, recipe, only_tables=only_tables):
+        say(f"  {line}")
+    if not only_tables:
+        warn_of_early_effects(old, recipe)
+    tables = {name: _carried_rows(source, recipe, name) for name in recipe.tables}
+    origin = msgspec.structs.replace(origin_of(source), only_tables=only_tables)
+    model = InitialModel(
+        "from", _before_the_data(recipe, step), tables, dense, scaling, source, origin, step
+    )
+    return recipe, with_pretrained(recipe, model, say)
 
-    tables = {name: aged_rows(name) for name in recipe.tables}
-    position, scaling = _before_the_data(recipe, step), source.manifest.scaling
-    origin = origin_of(source)
-    return InitialModel("from", position, tables, source.dense(), scaling, source, origin, step)
+
+def _carried_rows(source: Checkpoint, recipe: Recipe, table: str) -> Iterator[RowChunk]:
+    spec, layout = recipe.tables[table], RowLayout.of(recipe.tables[table])
+    for chunk in source.rows(table) if table in source.recipe.tables else ():
+        if spec.dim != source.recipe.tables[table].dim:
+            chunk = without_vectors(chunk, layout.dim, layout.embedx_state)
+        yield aged(chunk, spec, recipe.data.days)
 
 
 def from_own_copy(recipe: Recipe, copy: Checkpoint, origin: Origin | None) -> InitialModel:
     """A job that starts afresh begins again with its `from` or `import` checkpoint."""
-    reason, step, scaling = copy.manifest.reason, copy.manifest.step, copy.manifest.scaling
+    reason, step = copy.manifest.reason, copy.manifest.step
+    scaling = copy.manifest.scaling.by_input(recipe.data)
     position, tables = _before_the_data(recipe, step), _tables_of(recipe, copy)
     return InitialModel(reason, position, tables, copy.dense(), scaling, copy, origin, step)
 
 
 def from_fork(recipe: Recipe, source: Checkpoint) -> InitialModel:
     manifest, tables, origin = source.manifest, _tables_of(recipe, source), origin_of(source)
-    position, scaling, first_step = manifest.position, manifest.scaling, manifest.first_step
+    position, first_step = manifest.position, manifest.first_step
+    scaling = manifest.scaling.by_input(recipe.data)
     return InitialModel(
         "fork", position, tables, source.dense(), scaling, source, origin, first_step
     )
@@ -91,7 +117,8 @@ def from_paddle(recipe: Recipe, folder: Path, say: Say) -> InitialModel:
             "warning: Paddle's keys are the ids that it was fed, and this recipe hashes its ids, "
             "so none will match an imported row. Set data.raw_keys = true"
         )
-    return InitialModel("import", _before_the_data(recipe, 0), tables, dense, scaling)
+    by_input = scaling.by_input(recipe.data) if scaling else {}
+    return InitialModel("import", _before_the_data(recipe, 0), tables, dense, by_input)
 
 
 def _new_dense(recipe: Recipe) -> F32x2:

@@ -22,18 +22,27 @@ def default_job(recipe: Recipe) -> JobDir:
 
 @one_listing()
 def prepare_new_job(
-    recipe: Recipe, job: JobDir, source: str | None, say: Say, *, dry_run: bool
+    recipe: Recipe,
+    job: JobDir,
+    source: str | None,
+    say: Say,
+    *,
+    dry_run: bool,
+    only_tables: bool = False,
 ) -> PreparedJob:
     refuse_occupied(job)
-    earlier = open_source(source, say) if source else None
+    asked, earlier = recipe, open_source(source, say) if source else None
     if recipe.data.follow and not dry_run:
         on_first_entry(as_stream(recipe)[0], say)  # this waits for it
-    asked, recipe = recipe, checked_against(recipe, earlier, say)
-    initial = with_pretrained(recipe, from_earlier_job(recipe, earlier) if earlier else None, say)
+    if earlier:
+        recipe, initial = from_earlier_job(asked, earlier, say, only_tables=only_tables)
+    else:
+        recipe = checked_against(asked, None, say)
+        initial = with_pretrained(recipe, None, say)
     if not dry_run:
         recipe = create_job(job, recipe, initial, say, asked)
         acquire_launch_lock(job)
-    return PreparedJob(job, recipe, "new", earlier.manifest.step if earlier else 0)
+    return PreparedJob(job, recipe, "new", initial.first_step if initial else 0)
 
 
 def import_paddle(folder: Path, recipe: Recipe, job: JobDir, say: Say) -> None:

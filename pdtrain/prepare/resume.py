@@ -26,7 +26,7 @@ from pdtrain.prepare.checks import (
     refuse_changed_eval_keys,
 )
 from pdtrain.prepare.prepared import PreparedJob, Say
-from pdtrain.prepare.source import SourceHasNewHead, check_same_source
+from pdtrain.prepare.source import SourceHasNewHead, check_only_tables, check_same_source
 from pdtrain.prepare.stream import allowed_stream_changes, check_logged_files
 from pdtrain.recipe.changes import Difference, differences, with_changes
 from pdtrain.recipe.load import from_tree
@@ -35,7 +35,13 @@ from pdtrain.recipe.schema import Recipe
 
 @one_listing()
 def prepare_resume(
-    asked: Recipe, job: JobDir, source: str | None, say: Say, *, dry_run: bool
+    asked: Recipe,
+    job: JobDir,
+    source: str | None,
+    say: Say,
+    *,
+    dry_run: bool,
+    only_tables: bool = False,
 ) -> PreparedJob:
     if not dry_run:
         acquire_launch_lock(job, say)
@@ -45,22 +51,25 @@ def prepare_resume(
     else:
         say("a dry run does not compare the content of the data files with the job's")
     with pinned(job):
-        return _resume_or_start_afresh(asked, job, source, say, dry_run=dry_run)
+        return _resume_or_start_afresh(asked, job, source, say, dry_run, only_tables)
 
 
 def _resume_or_start_afresh(
-    asked: Recipe, job: JobDir, source: str | None, say: Say, *, dry_run: bool
+    asked: Recipe, job: JobDir, source: str | None, say: Say, dry_run: bool, only_tables: bool
 ) -> PreparedJob:
     spec, record = read_spec(job), read_record(job.record_file())
     try:
         if source:
             _check_source(source, job, spec, record, say)
+            check_only_tables(job, spec.source, only_tables=only_tables)
         return _resume(asked, job, spec, record, say, dry_run=dry_run)
     except JobChanged as change:
         if not can_start_afresh(job, spec, record.catalog):
             raise change.refusal from None
         why = change.what
-    return start_afresh(asked, job, spec, source, why, say, dry_run=dry_run)
+    return start_afresh(
+        asked, job, spec, source, why, say, dry_run=dry_run, only_tables=only_tables
+    )
 
 
 def _check_source(source: str, job: JobDir, spec: JobSpec, record: Record, say: Say) -> None:

@@ -4,15 +4,14 @@ import os
 
 from pdtrain.checkpoint.reader import Checkpoint, locate_checkpoint_or_job, open_checkpoint
 from pdtrain.control.jobs import is_running
-from pdtrain.core.errors import InputError, PdtrainError, RecipeError, recipe_error
+from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.input.readers import with_reader
-from pdtrain.data.parse.key_rule import namespace_of
 from pdtrain.job.directory import JOBS, JobDir
 from pdtrain.job.spec import Origin, checkpoint_at, read_job_id
+from pdtrain.prepare.carry.refusals import refuse_what_cannot_be_kept
 from pdtrain.prepare.checks import JobChanged, checked_recipe
 from pdtrain.prepare.compare_source import warn_of_other_positive
 from pdtrain.prepare.prepared import Say
-from pdtrain.recipe.changes import differences
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage import files
 
@@ -28,23 +27,20 @@ def open_source(argument: str, say: Say) -> Checkpoint:
             f"--from {argument}: that job is still running. Wait for it (`pdtrain wait {job}`), "
             f"or name a checkpoint such as {source.location}"
         )
-    if job and source.manifest.reason not in ("final", "best", "import"):
+    if job and source.manifest.reason not in ("final", "best", "import", "forget"):
         say(f"{job} has not finished; starting from its step {source.manifest.step:,}")
     return source
 
 
-def checked_against(recipe: Recipe, source: Checkpoint | None, say: Say) -> Recipe:
+def checked_against(
+    recipe: Recipe, source: Checkpoint | None, say: Say, *, only_tables: bool = False
+) -> Recipe:
     """Check and resolve the recipe of a job that begins with this model, or with none."""
     recipe = checked_recipe(recipe, source.recipe if source else None, say)
     if source:
-        changes = differences(source.recipe, recipe)
-        if refused := [each for each in changes if each.change == "fixed"]:
-            raise RecipeError([each.as_problem(source.location) for each in refused])
-        for column in recipe.data.sparse or ():
-            if namespace_of(recipe.data, column) != namespace_of(source.recipe.data, column):
-                text = f"this format makes other keys for {column} than the model was trained with"
-                raise recipe_error("data.format", f"{text}; use {source.recipe.data.format}")
-        warn_of_other_positive(recipe.data, source.recipe.data, source.location)
+        refuse_what_cannot_be_kept(source.recipe, recipe, source.location, only_tables=only_tables)
+        if not only_tables:
+            warn_of_other_positive(recipe.data, source.recipe.data, source.location)
     return with_reader(recipe)
 
 
@@ -86,6 +82,12 @@ def check_same_source(job: JobDir, origin: Origin | None, argument: str) -> None
         f"--from {argument} starts a new job, but {job} exists and was started {began}; "
         "choose another --job-dir or job.name, or leave --from out to go on with that job",
     )
+
+
+def check_only_tables(job: JobDir, origin: Origin | None, *, only_tables: bool) -> None:
+    if origin and origin.only_tables != only_tables:
+        what = f"the job began {'with' if origin.only_tables else 'without'} --only-tables"
+        raise JobChanged(what, f"{what}. Launch {job} the same way, or choose another --job-dir")
 
 
 def _is_origin(source: Checkpoint, origin: Origin) -> bool:

@@ -14,8 +14,8 @@ _ADVICE: dict[ChangeRule, str] = {
     "free": "It can change at any resume",
     "restore": "Change it with `pdtrain checkpoint restore --set`, or use a new --job-dir",
     "new job": "It needs a new job: choose another --job-dir, with --from to keep the model",
-    "fixed": "A trained model cannot take this change: start a new job in another --job-dir, "
-    "without --from",
+    "fixed": "It needs a new job: choose another --job-dir. With --from, that says whether the "
+    "model or its tables can be kept",
 }
 
 

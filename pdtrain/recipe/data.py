@@ -127,8 +127,8 @@ class Data(Section, frozen=True, kw_only=True):
         Names | None,
         setting("fixed", "`multiclass`: each class's label, in order. Default: from the data."),
     ] = None
-    dense: Annotated[Names | None, setting("fixed", "Numeric columns: names or patterns.")] = None
-    sparse: Annotated[Names | None, setting("fixed", "Id columns: names or patterns.")] = None
+    dense: Annotated[Names | None, setting("new job", "Numeric columns: names or patterns.")] = None
+    sparse: Annotated[Names | None, setting("new job", "Id columns: names or patterns.")] = None
     ignore: Annotated[Names, setting("new job", "Columns to leave out: names or patterns.")] = []
     weight: Annotated[
         str | None, setting("new job", "A column with each row's weight; an empty one counts as 1.")
@@ -157,7 +157,7 @@ class Data(Section, frozen=True, kw_only=True):
     ] = {}
     crosses: Annotated[
         list[Names],
-        setting("fixed", 'Columns or buckets to combine. `[["a", "b"]]` adds the slot `a_x_b`.'),
+        setting("new job", 'Columns or buckets to combine. `[["a", "b"]]` adds the slot `a_x_b`.'),
     ] = []
     namespaces: Annotated[
         dict[str, str],
@@ -387,6 +387,11 @@ class Data(Section, frozen=True, kw_only=True):
     def dense_width(self) -> int:
         """In a resolved recipe: the number of dense inputs."""
         return sum(map(self.width_of, self.dense or []))
+
+    @property
+    def dense_inputs(self) -> list[tuple[str, int]]:
+        """In a resolved recipe: each dense input's column, and its place within that."""
+        return [(name, at) for name in self.dense or [] for at in range(self.width_of(name))]
 
     def has_rules(self, version: int) -> bool:
         """A recipe that 0.1.0 resolved has no `format_rules`."""

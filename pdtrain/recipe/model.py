@@ -13,7 +13,7 @@ Width = Annotated[int, limits(ge=1, le=65_536)]
 class Embedding(Section, frozen=True, kw_only=True):
     """[model.embeddings.NAME]: slots that are looked up in one table and pooled."""
 
-    slots: Annotated[list[str], setting("fixed", "Its slots: names or patterns.")] = list_default(
+    slots: Annotated[list[str], setting("new job", "Its slots: names or patterns.")] = list_default(
         ["*"]
     )
     dim: Annotated[
@@ -36,7 +36,7 @@ class Embedding(Section, frozen=True, kw_only=True):
             "fixed", "Paddle's embedding size, the output's width: in place of `dim`, or beside."
         ),
     ] = None
-    table: Annotated[str | None, setting("fixed", "Its table. Default: its own name.")] = None
+    table: Annotated[str | None, setting("new job", "Its table. Default: its own name.")] = None
     pooling: Annotated[
         Literal["sum", "mean", "attention", "none"],
         setting(
@@ -109,7 +109,7 @@ class Model(Section, frozen=True, kw_only=True):
     ] = "cpu"
     embeddings: Annotated[
         dict[str, Embedding],
-        setting("fixed", "Embeddings by name. Default: `features`, over all slots."),
+        setting("new job", "Embeddings by name. Default: `features`, over all slots."),
     ] = {}
 
     def query_embeddings(self, name: str) -> list[str]:

@@ -79,7 +79,7 @@ class Recipe(Section, frozen=True, kw_only=True):
     data: Data
     model: Model = Model()
     tables: Annotated[
-        dict[str, Table], setting("fixed", "Sparse tables by name. Default: one per embedding.")
+        dict[str, Table], setting("new job", "Sparse tables by name. Default: one per embedding.")
     ] = {}
     train: Train = Train()
     checkpoint: CheckpointSection = CheckpointSection()

@@ -40,6 +40,23 @@ def select(chunk: RowChunk, mask: NDArray[np.bool_]) -> RowChunk:
     }
 
 
+def is_among(keys: U64, sorted_keys: U64) -> NDArray[np.bool_]:
+    """Say which keys are among some others, of which there is at least one."""
+    order, found = keys.argsort(), np.empty(len(keys), np.bool_)
+    keys = keys[order]  # a search for rising keys stays in the cache
+    found[order] = sorted_keys.take(sorted_keys.searchsorted(keys), mode="clip") == keys
+    return found
+
+
+def without_vectors(chunk: RowChunk, dim: int, state: int) -> RowChunk:
+    """Return the rows as a table of another dim has them before it admits any."""
+    empty = {
+        "embedx": np.empty((0, dim), np.float32),
+        "embedx_state": np.empty((0, state), np.float32),
+    }
+    return chunk | empty | {"admitted": np.zeros(len(chunk["keys"]), np.bool_)}
+
+
 def values(chunk: RowChunk, spec: schema.Table) -> F32x2:
     """Return [embed_w, embedx...] for each row, with zeros for a vector that is not admitted."""
     found = np.zeros((len(chunk["keys"]), spec.width), np.float32)

@@ -29,6 +29,12 @@ def launch(
         str | None,
         typer.Option("--from", metavar="CHECKPOINT", help="Start a new job from an earlier model."),
     ] = None,
+    only_tables: Annotated[
+        bool,
+        typer.Option(
+            "--only-tables", help="With --from: take its tables, and start the layers afresh."
+        ),
+    ] = False,
     detach: Detach = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print what would run, and write nothing.")
@@ -41,6 +47,8 @@ def launch(
     """
     from pdtrain.recipe.load import load_recipe
 
+    if only_tables and not source:
+        raise InputError("--only-tables takes the tables of a model; name that with --from")
     asked = load_recipe(recipe, overrides or ())
     if as_json and (detach or dry_run or asked.cluster.launcher == "manual"):
         why = "--detach" if detach else "--dry-run" if dry_run else 'cluster.launcher = "manual"'
@@ -61,7 +69,7 @@ def launch(
     prepare = prepare_resume if job.exists() else prepare_new_job
     with result_as_json(job) if as_json else contextlib.nullcontext():
         with WarningLog(say_warning) as log:
-            prepared = prepare(asked, job, source, say, dry_run=dry_run)
+            prepared = prepare(asked, job, source, say, dry_run=dry_run, only_tables=only_tables)
         if dry_run:
             _show_plan(prepared)
             show(launcher_for(job, prepared.recipe).describe())

@@ -145,6 +145,8 @@ def show_result(job: JobDir, shown: Sequence[DataWarning] = ()) -> int:
     show("; ".join([f"{result.state}: {summary}", *extras]), "bold")
     if result.eval:
         show(f"eval: {metrics_text(result.eval)}", "bold green")
+    if result.source_eval:
+        show(f"source: {metrics_text(result.source_eval)}")
     if checkpoint := result.checkpoint:
         path = checkpoint if "://" in checkpoint else os.path.join(str(job), checkpoint)
         show(f"checkpoint: {path}")

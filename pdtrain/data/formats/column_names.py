@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pdtrain.core.errors import InputError, did_you_mean
 from pdtrain.data.io.natural_sort import natural_sorted
+from pdtrain.recipe.data import Data
 
 CRITEO_DENSE = [f"I{number}" for number in range(1, 14)]
 CRITEO_SPARSE = [f"C{number}" for number in range(1, 27)]
@@ -58,6 +59,18 @@ def find_column(columns: ColumnIndex, name: str) -> int:
         hint = did_you_mean(name, columns.names)
         raise InputError(f'there is no column "{name}"{hint}. The columns are: {listed}')
     return found[0]
+
+
+class DataWithAbsentColumns(Data, frozen=True, kw_only=True):
+    """The [data] of a model that is scored on later data, from which an input may have gone."""
+
+
+def absent_columns(data: Data, present: Sequence[str]) -> list[str]:
+    """Return the inputs that a file with these columns lacks, if they may read as missing."""
+    if not isinstance(data, DataWithAbsentColumns):
+        return []
+    columns = ColumnIndex(present)
+    return [name for name in data.input_columns if not columns.find(name)]
 
 
 def list_names(names: list[str], most: int) -> str:

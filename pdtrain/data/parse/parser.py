@@ -14,7 +14,7 @@ from pdtrain.core.arrays import U8, I32x2
 from pdtrain.core.batch import Batch
 from pdtrain.core.data_warning import MissedKind
 from pdtrain.core.errors import InputError
-from pdtrain.data.formats.column_names import ColumnIndex, find_column
+from pdtrain.data.formats.column_names import ColumnIndex, absent_columns, find_column
 from pdtrain.data.formats.known_formats import FORMATS, is_tabular
 from pdtrain.data.formats.row_tokenizer import RowTokenizer
 from pdtrain.data.formats.tokens import Fault, Tokens
@@ -198,6 +198,7 @@ def parsing_layout(layout: FileLayout, data: Data) -> FileLayout:
     if layout.partitions:
         used, names = ColumnIndex(data.used_columns), layout.columns[len(layout.own_columns) :]
         kept = {n: value for n, value in zip(names, layout.partitions, strict=True) if used.find(n)}
+    kept |= dict.fromkeys(absent_columns(data, layout.columns), "")
     columns, partitions = (*layout.own_columns, *kept), tuple(kept.values())
     return replace(
         layout, columns=columns, partitions=partitions, nested=(), start=0, line=1, title_rows=0

@@ -11,6 +11,7 @@ from pdtrain.data.formats.column_names import ColumnIndex, find_column, list_nam
 from pdtrain.data.formats.known_formats import FORMATS, is_tabular
 from pdtrain.data.io.natural_sort import natural_sorted
 from pdtrain.data.parse.key_rule import without_zero_fraction
+from pdtrain.data.schema.earlier_columns import inputs_of, not_ignored, with_gained_columns
 from pdtrain.data.schema.guess_columns import guess_label, guess_role
 from pdtrain.data.schema.sample import Sample
 from pdtrain.data.schema.unread_columns import SAVED_INDEX, is_saved_index
@@ -54,7 +55,8 @@ class _ColumnFinder:
                 text = (
                     f'the model that this job continues needs the column "{name}"'
                     f"{did_you_mean(name, self._columns.names)}, which these files lack. Their "
-                    f"columns are: {list_names(self._columns.names, 40)}"
+                    f"columns are: {list_names(self._columns.names, 40)}. Under --from, a model "
+                    "goes on without a column that is in data.ignore"
                 )
                 self.problems.append(Problem("data.train", text))
         return self.expand("train", [name for name in names if self._columns.find(name)], taken)
@@ -84,10 +86,8 @@ def resolve_roles(data: Data, sample: Sample, earlier: Data | None, notices: lis
         known = list(data.columns or known)  # these are stored, so a resume chooses the same
     if spec.names_in_rows:  # a slot need not occur in today's sample
         names = list(dict.fromkeys([*known, *names]))
-    # A column that is gone matters only if the model reads it.
-    needed = ColumnIndex(
-        [*names, *(earlier.dense or ()), *(earlier.sparse or ())] if earlier else names
-    )
+    # A column that is gone matters only if the model reads it, and is to go on doing so.
+    needed = ColumnIndex([*names, *not_ignored(data, inputs_of(earlier))])
     offered = [*known, *_offered_partitions(sample, earlier, ColumnIndex(known))]
     kept = ColumnIndex([*data.used_columns, *(earlier.used_columns if earlier else ())])
     indexes = [name for name in offered if not kept.find(name) and is_saved_index(sample, name)]
@@ -123,23 +123,26 @@ def resolve_roles(data: Data, sample: Sample, earlier: Data | None, notices: lis
     elif not earlier and data.columns is None:  # under the recipe's spelling of their names
         spelling = {index: name for name in used for index in finder.indexes([name])}
         columns = [spelling.get(index, name) for index, name in enumerate(own)]
-    return _resolve_widths_and_keys(msgspec.structs.replace(data, columns=columns), sample)
+    elif earlier and data.columns is earlier.columns:  # inherited, and not from the recipe
+        columns = with_gained_columns(columns, own, used)
+    return _resolve_widths_and_keys(msgspec.structs.replace(data, columns=columns), sample, earlier)
 
 
 def _offered_partitions(sample: Sample, earlier: Data | None, known: ColumnIndex) -> list[str]:
     """Return the columns beside the stored ones that patterns and inference may choose."""
     if earlier is None:
         return [name for name in sample.partitions if name not in sample.idle_partitions]
-    inputs = [*(earlier.dense or ()), *(earlier.sparse or ())]
-    return [name for name in inputs if not known.find(name)]
+    return [name for name in inputs_of(earlier) if not known.find(name)]
 
 
 def _resolve_inputs(
     data: Data, sample: Sample, finder: _ColumnFinder, earlier: Data | None, notices: list[str]
 ) -> Data:
     """Resolve the dense and the sparse columns."""
-    # A column that the earlier job ignored may be gone from today's files.
+    # A column that the earlier job ignored or read may be gone from today's files.
     old = {*(earlier.ignore if earlier else ()), *dict(sample.layout.unreadable)}
+    inputs = ColumnIndex(inputs_of(earlier))
+    old |= {pattern for pattern in data.ignore if inputs.find(pattern) or inputs.matching(pattern)}
     ignored = finder.indexes(
         finder.expand("ignore", [n for n in data.ignore if n not in old], set())
     )
@@ -158,8 +161,17 @@ def _resolve_inputs(
             if FORMATS[sample.layout.format].has_values:
                 sparse = [name for name in sparse if guess_role(sample, name).role == "sparse"]
     elif earlier:
-        dense = finder.inherited(finder.without(earlier.dense or [], taken), taken)
-        sparse = finder.inherited(finder.without(earlier.sparse or [], taken), taken)
+        dense, sparse = (
+            finder.inherited(finder.without(not_ignored(data, names or []), taken), taken)
+            for names in (earlier.dense, earlier.sparse)
+        )
+        rest = finder.rest(taken | finder.indexes([*dense, *sparse]))
+        for name in [name for name in rest if not not_ignored(earlier, [name])]:
+            if (guess := guess_role(sample, name)).role == "ignore":
+                notices.append(f'leaving out "{name}": {guess.reason}')
+            else:  # it has left `data.ignore`, and so the recipe asks for it
+                (dense if guess.role == "dense" else sparse).append(name)
+                lists = ({name: guess.separator} if guess.separator else {}) | lists
     else:
         guesses = {name: guess_role(sample, name) for name in finder.rest(taken)}
         dense, sparse, left_out = (
@@ -177,7 +189,8 @@ def _resolve_inputs(
             notices += [f'leaving out "{name}": {guesses[name].reason}' for name in left_out]
     used = [*dense, *sparse, *itertools.chain(*data.crosses)]
     for name in data.lists or {}:
-        finder.index("lists", name)
+        if not (earlier and name in (earlier.lists or {})):
+            finder.index("lists", name)
     spelling = {index: name for name in used for index in finder.indexes([name])}
     lists = {
         spelling[index]: each
@@ -235,7 +248,7 @@ def _check_uses(data: Data, finder: _ColumnFinder) -> None:
         )
 
 
-def _resolve_widths_and_keys(data: Data, sample: Sample) -> Data:
+def _resolve_widths_and_keys(data: Data, sample: Sample, earlier: Data | None) -> Data:
     """Resolve the widths of dense columns, and the kind of key."""
     assert data.format and data.dense is not None and data.sparse is not None
     widths = data.widths
@@ -245,8 +258,12 @@ def _resolve_widths_and_keys(data: Data, sample: Sample) -> Data:
     if widths is None:
         widths = {}
         for name in multi_valued:
-            lengths = collections.Counter(len(cell) for cell in sample.cells(name) if cell)
-            if lengths and (width := lengths.most_common(1)[0][0]) > 1:
+            if earlier and name in (earlier.dense or ()):
+                width = earlier.width_of(name)
+            else:
+                lengths = collections.Counter(len(cell) for cell in sample.cells(name) if cell)
+                width = lengths.most_common(1)[0][0] if lengths else 1
+            if width > 1:
                 widths[name] = width
     if strays := [name for name, width in widths.items() if width > 1 and name not in multi_valued]:
         text = f'say in data.lists what separates the numbers of "{strays[0]}"'

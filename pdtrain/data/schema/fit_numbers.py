@@ -34,7 +34,9 @@ def fit_numbers(data: Data, target: Target, sample: Sample, earlier: Data | None
         buckets[name] = kept[name] if fits else fit_boundaries(sampled_numbers(sample, name), bins)
     scaling = data.label_scaling
     if scaling == "auto":
-        scaling = earlier.label_scaling if earlier else _mean_and_spread(sample, data.label or "")
+        scaling = (earlier.label_scaling if earlier else None) or _mean_and_spread(
+            sample, data.label or ""
+        )
     return replace(data, buckets=buckets, label_scaling=scaling)
 
 

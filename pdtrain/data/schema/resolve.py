@@ -27,7 +27,7 @@ from pdtrain.recipe.schema import Recipe
 
 _LISTED_BAD_ROWS = 5
 # What a job that continues another takes from it, unless the recipe says otherwise.
-_INHERITED = ("label", "class_names", "lists", "widths", "raw_keys", "zero_is_padding")
+_INHERITED = ("label", "class_names", "lists", "raw_keys", "zero_is_padding")
 _INHERITED_RULES = ("quote", "escape", "format_rules")
 
 

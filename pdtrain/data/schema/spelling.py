@@ -34,7 +34,7 @@ def resolve_spelling(data: Data, sample: Sample, earlier: Data | None) -> Data:
     names = names if is_tabular(data.format) else []
     for name in names:
         spelling, is_slot = None, name in slots and not data.raw_keys
-        if earlier and name in earlier.input_columns:
+        if earlier and name in (*earlier.slots, *earlier.crossed_columns, *(earlier.lists or ())):
             spelling = earlier.spelling.get(name)
         elif data.format != "criteo" and (is_slot or name in lists):
             files = sample.values_by_file(name, lists.get(name))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pdtrain.core.arrays import F32, I32, I64, U64, F32x2
 from pdtrain.core.errors import InputError
-from pdtrain.data.formats.column_names import ColumnIndex, find_column
+from pdtrain.data.formats.column_names import ColumnIndex, absent_columns, find_column
 from pdtrain.data.formats.list_items import list_rules
 from pdtrain.data.io.byte_scan import padded
 from pdtrain.data.io.parquet_text import (
@@ -209,8 +209,12 @@ def arrow_parser_for(
     name: str, recipe: Recipe, schema: pa.Schema, scaling: Scaling | None, **options: bool
 ) -> ArrowParser:
     """Make the parser of the file `name`, with its partitions. Any error names the file."""
+    constants = partitions_of(name)
+    constants = constants | dict.fromkeys(
+        absent_columns(recipe.data, [*schema.names, *constants]), ""
+    )
     try:
-        return ArrowParser(recipe, schema, scaling, constants=partitions_of(name), **options)
+        return ArrowParser(recipe, schema, scaling, constants=constants, **options)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 

@@ -1,0 +1,1 @@
+"""What `launch --from` keeps of its source when the inputs change, and how the source scores."""

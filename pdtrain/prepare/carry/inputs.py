@@ -1,0 +1,115 @@
+"""Which of a model's inputs stay, come and go between two recipes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pdtrain.core.builtin.models import MODELS
+from pdtrain.core.data_warning import warn
+from pdtrain.data.formats.column_names import list_names
+from pdtrain.data.parse.key_rule import namespace_of
+from pdtrain.recipe.schema import Recipe
+
+_LISTED = 8
+
+
+class SlotInput(NamedTuple):
+    """A slot as an embedding reads it. The embedding's name is no part of that."""
+
+    slot: str
+    table: str
+    pooling: str
+    output: str
+
+
+def slot_input(recipe: Recipe, embedding: str, slot: str) -> SlotInput:
+    each = recipe.model.embeddings[embedding]
+    return SlotInput(slot, each.table or embedding, each.pooling, each.output or "vector")
+
+
+def slot_inputs(recipe: Recipe) -> list[SlotInput]:
+    embeddings = recipe.model.embeddings.items()
+    found = (slot_input(recipe, name, slot) for name, each in embeddings for slot in each.slots)
+    return list(dict.fromkeys(found))
+
+
+def slots_with_rows(old: Recipe, new: Recipe) -> list[str]:
+    """Return the slots that are looked up in a table that has their rows."""
+    had = {(each.slot, each.table) for each in slot_inputs(old)}
+    return list(dict.fromkeys(each.slot for each in slot_inputs(new) if each[:2] in had))
+
+
+def describe_changes(old: Recipe, new: Recipe, *, only_tables: bool) -> list[str]:
+    """Return a line each for what is kept, added and dropped."""
+    before, after = _parts(old, new, only_tables), _parts(new, old, only_tables)
+    lines = []
+    for verb, these, others, is_shared in (
+        ("kept", after, before, True),
+        ("added", after, before, False),
+        ("dropped", before, after, False),
+    ):
+        groups = [
+            _group(
+                noun, [text for part, text in parts.items() if (part in others[noun]) == is_shared]
+            )
+            for noun, parts in these.items()
+        ]
+        if is_shared != only_tables:
+            groups.append("the layers")
+        lines.append(f"{verb}: {'; '.join(filter(None, groups)) or 'nothing'}")
+    return lines
+
+
+def warn_of_early_effects(old: Recipe, new: Recipe) -> None:
+    """The wide and pairs parts have no weight that could keep a new slot's rows from counting."""
+    model = MODELS[new.model.kind]
+    if not (model.linear or model.pairs) or (new.logit_count > 1 and not model.pairs):
+        return
+    for slot, cause in _slots_with_rows_at_once(old, new, pairs=model.pairs):
+        warn(
+            "new_slot_has_rows",
+            slot,
+            f'the new slot "{slot}" {cause}, and {new.model.kind} adds up rows without a weight '
+            "that could start at zero. So the first predictions differ from the source's",
+        )
+
+
+def _slots_with_rows_at_once(old: Recipe, new: Recipe, *, pairs: bool) -> Iterator[tuple[str, str]]:
+    known = slot_inputs(old)
+    for each in slot_inputs(new):
+        if each in known:
+            continue
+        namespace = namespace_of(new.data, each.slot)
+        sharing = [
+            other.slot
+            for other in known
+            if other.table == each.table
+            and (new.data.raw_keys or namespace_of(old.data, other.slot) == namespace)
+        ]
+        if sharing:
+            how = "may share" if new.data.raw_keys else "shares"
+            yield each.slot, f'{how} its keys with "{sharing[0]}" in the table {each.table}'
+        elif pairs and new.tables[each.table].init:
+            yield each.slot, "has pretrained vectors"
+
+
+def _parts(recipe: Recipe, other: Recipe, only_tables: bool) -> dict[str, dict[object, str]]:
+    """Return a model's parts by their kind, each with its text."""
+    inputs = slot_inputs(recipe)
+    differing = {each.slot for each in set(inputs) ^ set(slot_inputs(other))}
+    in_both = set(recipe.data.slots) & set(other.data.slots)
+    slots: dict[object, str] = {
+        each[:2] if only_tables else each: each.slot
+        + f" (in {each.table})" * (each.slot in differing & in_both)
+        for each in inputs
+    }
+    parts: dict[str, dict[object, str]] = {
+        "table": {name: name for name in recipe.tables},
+        "slot": slots,
+    }
+    if not only_tables:
+        parts["dense input"] = {name: name for name in recipe.data.dense or ()}
+    return parts
+
+
+def _group(noun: str, names: Sequence[str]) -> str:
+    return f"{noun}{'s' * (len(names) > 1)} {list_names(list(names), _LISTED)}" if names else ""
