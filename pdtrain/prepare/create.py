@@ -21,9 +21,9 @@ from pdtrain.job.record import Record, write_record
 from pdtrain.job.spec import JobSpec, checkpoint_at, checkpoints_folder, write_spec
 from pdtrain.job.stream.log import begin_forked_log
 from pdtrain.models.network import Network
+from pdtrain.prepare.carry.compare_source import SourceComparison
 from pdtrain.prepare.carry.source_eval import score_source
 from pdtrain.prepare.checks import EvalData
-from pdtrain.prepare.compare_source import SourceComparison
 from pdtrain.prepare.initial_model import InitialModel
 from pdtrain.prepare.prepared import Say
 from pdtrain.recipe.load import to_tree

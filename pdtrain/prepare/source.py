@@ -8,9 +8,9 @@ from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.input.readers import with_reader
 from pdtrain.job.directory import JOBS, JobDir
 from pdtrain.job.spec import Origin, checkpoint_at, read_job_id
+from pdtrain.prepare.carry.compare_source import warn_of_other_positive
 from pdtrain.prepare.carry.refusals import refuse_what_cannot_be_kept
 from pdtrain.prepare.checks import JobChanged, checked_recipe
-from pdtrain.prepare.compare_source import warn_of_other_positive
 from pdtrain.prepare.prepared import Say
 from pdtrain.recipe.schema import Recipe
 from pdtrain.storage import files
