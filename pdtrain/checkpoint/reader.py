@@ -59,6 +59,10 @@ class IsPublished(InputError):
         self.folder = folder
 
 
+class NoCheckpointYet(InputError):
+    """A job was named that has saved nothing so far."""
+
+
 class Checkpoint:
     """A committed checkpoint, opened for reading."""
 
@@ -183,7 +187,7 @@ def open_checkpoint(argument: str | os.PathLike[str]) -> Checkpoint:
             raise
     head = read_catalog(location).head_entry
     if head is None:
-        raise InputError(f"the job {location} has no checkpoint yet")
+        raise NoCheckpointYet(f"the job {location} has no checkpoint yet")
     path = checkpoint_at(checkpoints_folder(location, read_spec(location)), head.number)
     try:
         checkpoint = Checkpoint(path, location)

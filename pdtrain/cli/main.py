@@ -19,6 +19,7 @@ from pdtrain.cli.commands import (
     launch,
     logs,
     nodes,
+    serve,
     stat,
     synth,
     use_model,
@@ -66,6 +67,7 @@ _PANELS: dict[str, dict[str, Any]] = {
         "predict": use_model.predict,
         "eval": use_model.evaluate,
         "export": use_model.export,
+        "serve": serve.serve,
     },
     "Run one node": {
         "master": nodes.master,

@@ -21,7 +21,7 @@ from pdtrain.recipe.schema import Recipe
 from pdtrain.serving.loaded.newer import deltas_between, predicts_alike, successor
 from pdtrain.serving.loaded.weights import ModelWeights, TableChanges
 from pdtrain.serving.saved_model import SavedModel
-from pdtrain.serving.unseen import UnseenCounter
+from pdtrain.serving.unseen import KeyTally, UnseenCounter
 from pdtrain.telemetry.timers import Timers
 
 # `predict` compares its first large calls with the training data.
@@ -131,7 +131,7 @@ class Predictor:
     def comparison(self) -> Comparison:
         return Comparison(self.recipe, self._profile, self.scaling)
 
-    def predict_batch(self, batch: Batch, comparison: Comparison | None = None) -> F32x2:
+    def predict_batch(self, batch: Batch, comparison: KeyTally | None = None) -> F32x2:
         """The comparison is told how many keys are unseen."""
         with self.lock:
             lookup = self._network.lookup(batch, 1)

@@ -1,5 +1,7 @@
 """Counting, for each slot, the keys that a model does not have."""
 
+from typing import Protocol
+
 import numpy as np
 
 from pdtrain.core.arrays import I32, I64
@@ -7,6 +9,13 @@ from pdtrain.core.batch import Batch
 from pdtrain.models.lookup import Lookup, max_lengths
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.memory.layout import NONE
+
+
+class KeyTally(Protocol):
+    """Adds up how many keys were unseen."""
+
+    def add_keys(self, keys: I64, unseen: I64) -> None:
+        """Take each slot's number of keys, and how many of them the model does not have."""
 
 
 class UnseenCounter:

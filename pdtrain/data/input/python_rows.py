@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
+from pdtrain.core.arrays import U8
 from pdtrain.core.batch import Batch
 from pdtrain.core.errors import InputError
 from pdtrain.data.formats.column_names import ColumnIndex, find_column
@@ -14,6 +15,7 @@ from pdtrain.data.formats.tokens import Tokens
 from pdtrain.data.io.byte_scan import padded
 from pdtrain.data.io.file_layout import PARQUET_ITEM_SEPARATOR, FileLayout
 from pdtrain.data.parse.parser import Parser
+from pdtrain.data.parse.recipe_cache import cached_by_recipe
 from pdtrain.data.parse.scaling import Scaling
 from pdtrain.data.parse.spelling.numbers import EXACT_IN_FLOAT
 from pdtrain.data.parse.spelling.values import WHOLE_LISTS, warn_of_lost_digits
@@ -60,12 +62,24 @@ def batch_from_rows(
         np.array(token_offsets, np.int32),
         faults,
     )
-    layout = FileLayout(format=data.format, columns=tuple(names), separator=",")
-    parser = Parser(recipe, layout, scaling, labels=False)
-    parsed = parser.assemble(padded(bytes(text)), iter([part] if len(faults) else []), faults)
+    return batch_from_tokens(recipe, scaling, padded(bytes(text)), part)
+
+
+def batch_from_tokens(recipe: Recipe, scaling: Scaling | None, text: U8, part: Tokens) -> Batch:
+    """The tokens' columns are `data.input_columns`. A row that cannot be read is an InputError."""
+    parts = iter([part] if len(part.faults) else [])
+    parsed = _parser(recipe, scaling).assemble(text, parts, part.faults)
     for index, reason in parsed.reasons.items():
         raise InputError(f"row {index + 1}: {reason}")
     return parsed.batch
+
+
+@cached_by_recipe
+def _parser(recipe: Recipe, scaling: Scaling | None) -> Parser:
+    data = recipe.data
+    assert data.format
+    layout = FileLayout(format=data.format, columns=tuple(data.input_columns), separator=",")
+    return Parser(recipe, layout, scaling, labels=False)
 
 
 def require_a_known_column(data: Data, names: Collection[object], where: str) -> None:

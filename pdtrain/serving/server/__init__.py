@@ -1,0 +1,1 @@
+"""`pdtrain serve`: a loaded model behind HTTP."""
