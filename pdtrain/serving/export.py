@@ -20,6 +20,7 @@ from pdtrain.recipe.load import to_tree
 from pdtrain.recipe.schema import Recipe
 from pdtrain.serving.exported_model import EXPORT_FORMAT_VERSION, exported_recipe
 from pdtrain.serving.parquet import export_table
+from pdtrain.serving.saved_model import recorded_metrics
 from pdtrain.storage import files
 
 MANIFEST, DENSE, NETWORK = "manifest.json", "dense.safetensors", "model.onnx"
@@ -64,6 +65,7 @@ def write_export(
     format: Format = "parquet",
     min_score: float | None = None,
     since: Checkpoint | None = None,
+    digest: str | None = None,
 ) -> None:
     """Stream the files into a folder that exists, the manifest last."""
     recipe, saved, dense = checkpoint.recipe, checkpoint.manifest, checkpoint.dense()[0]
@@ -84,9 +86,10 @@ def write_export(
         "format_version": EXPORT_FORMAT_VERSION,
         "format": format,
         "pdtrain": __version__,
-        "digest": checkpoint.digest(),
+        "digest": digest or checkpoint.digest(),
         "step": saved.step,
         "examples": saved.examples,
+        "eval": recorded_metrics(checkpoint) if min_score is None else None,
         "since": since and {"digest": since.digest(), "step": since.manifest.step},
         "min_score": min_score,
         "slots": recipe.data.slots,
@@ -115,7 +118,7 @@ def write_export(
 
 def require_finished(checkpoint: Checkpoint, verb: str) -> None:
     job = checkpoint.named_by_job
-    if job is None or checkpoint.manifest.reason == "import":
+    if job is None or checkpoint.manifest.reason == "import" or checkpoint.recipe.data.follow:
         return
     result = read_result(job)
     if result is None or result.state != "finished":

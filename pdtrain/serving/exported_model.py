@@ -39,6 +39,14 @@ def exported_recipe(recipe: Recipe) -> dict[str, Any]:
     return {"data": data | {"train": []}, "model": tree["model"], "tables": tree["tables"]}
 
 
+def is_of_the_job(key: str) -> bool:
+    """Say whether a dotted recipe key is one that an export does not have."""
+    section, _, name = key.partition(".")
+    if section == "tables":
+        return name.endswith(".init")
+    return name in (*_OF_THE_JOB, "train") if section == "data" else section != "model"
+
+
 class ExportedModel:
     """An export's weights. It has no optimizer state, so it cannot be trained on."""
 
@@ -52,6 +60,7 @@ class ExportedModel:
             self.scaling = msgspec.convert(manifest["scaling"], Scaling)
             self.profile: Profile | None = msgspec.convert(manifest.get("profile"), Profile | None)
             self.step, self._digest = int(manifest["step"]), str(manifest["digest"])
+            self.eval = msgspec.convert(manifest.get("eval"), dict[str, Any] | None)
             self.min_score: float | None = manifest["min_score"]
             self._dense = os.path.basename(manifest["network"]["file"])
             self._dense_checksum = manifest["network"].get("sha256")  # 0.1.0 stored none

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from pdtrain.checkpoint.reader import Checkpoint
-from pdtrain.core.arrays import F32, F32x2
+from pdtrain.core.arrays import F32, U64, F32x2
 from pdtrain.core.batch import Batch
 from pdtrain.core.data_warning import WarningLog
 from pdtrain.core.dense_layout import DenseLayout
@@ -37,6 +37,7 @@ class Predictor:
         saved: SavedModel,
         model_file: str | os.PathLike[str] | None = None,
         threads: int = 1,
+        only_keys: U64 | None = None,
     ) -> None:
         if not isinstance(threads, int) or threads < 1:
             raise InputError(f"threads must be a whole number of at least 1, not {threads!r}")
@@ -45,7 +46,7 @@ class Predictor:
         self.scaling, self._profile = described.scaling, described.profile
         self._network = Network(self.recipe, Timers(enabled=False), threads)
         self._dense = _dense_parameters(saved, self._network.layout)
-        self._weights = ModelWeights(self.recipe, saved)
+        self._weights = ModelWeights(self.recipe, saved, only_keys)
         self.saved, self.step = saved, described.step
         self._options = model_file and self.recipe.model.file, threads
         self.lock = threading.RLock()  # the version does not change while it is held

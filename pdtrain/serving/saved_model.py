@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pdtrain.checkpoint.manifest import MANIFEST, CorruptCheckpoint
 from pdtrain.checkpoint.published_folder import PublishedFolder, Version
@@ -40,6 +40,15 @@ def read_model(argument: str | os.PathLike[str], read: Callable[[SavedModel], T]
             if (head := open_checkpoint(job.path)).location == saved.location:
                 raise
             saved = head
+
+
+def recorded_metrics(saved: SavedModel) -> dict[str, Any] | None:
+    """Return its job's evaluation of this very model, if there was one."""
+    if isinstance(saved, ExportedModel):
+        return saved.eval
+    history = saved.manifest.position.history
+    is_current = history and history[-1].step == saved.manifest.step
+    return (history[-1].metrics or None) if is_current else None
 
 
 def open_current(folder: PublishedFolder, version: Version) -> ExportedModel:

@@ -1,4 +1,4 @@
-"""Predictions and metrics for files, a piece at a time."""
+"""Reading files to score, a piece at a time, and writing their predictions."""
 
 import os
 import sys
@@ -10,7 +10,8 @@ import numpy as np
 from pdtrain.core.batch import BadRow
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.input.sequential import FileBatch, expand_inputs, read_batches
-from pdtrain.models.objectives.tally import Tally
+from pdtrain.data.parse.scaling import Scaling
+from pdtrain.recipe.schema import Recipe
 from pdtrain.serving.predictor import Predictor
 from pdtrain.storage import files
 
@@ -20,6 +21,12 @@ _ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
 class ScoringListener(Protocol):
     """Is told of progress and of bad rows while files are scored."""
+
+    def begin(self, title: str, /) -> None:
+        """Take the name of a stage that starts."""
+
+    def shuffled(self, columns: int, total: int, /) -> None:
+        """Take the number of columns whose importance is known."""
 
     def advance(self, rows: int, progress: float | None, /) -> None:
         """Take the number of rows so far, and their share of the input if that is known."""
@@ -37,7 +44,16 @@ def predict_lines(
 ) -> Iterator[bytes]:
     """Yield one tab-separated line per row: the kept columns, then the prediction."""
     comparison = predictor.comparison()
-    for piece in _pieces(predictor, paths, False, keep, max_bad_rows, listener):
+    pieces = read_pieces(
+        predictor.recipe,
+        predictor.scaling,
+        paths,
+        labels=False,
+        keep=keep,
+        max_bad_rows=max_bad_rows,
+        listener=listener,
+    )
+    for piece in pieces:
         good = predictor.predict_batch(piece.batch, comparison)
         comparison.add_rows(piece.batch, labels=False)
         predictions = np.full((len(piece.good), good.shape[1]), np.nan, np.float32)
@@ -48,25 +64,6 @@ def predict_lines(
         lines = [*map("\t".join, zip(*columns, strict=True)), ""]
         yield "\n".join(lines).encode(errors="surrogateescape")
     comparison.warn()
-
-
-def evaluate_files(
-    predictor: Predictor, paths: Sequence[str], max_bad_rows: int | None, listener: ScoringListener
-) -> tuple[dict[str, float | None], dict[str, float]]:
-    """Return the metrics, and each slot's share of keys that the model does not have."""
-    if predictor.recipe.data.label is None:
-        raise InputError(
-            "this export is from pdtrain 0.1.0, which did not store the name of the label. "
-            "Evaluate its checkpoint, or export that again"
-        )
-    tally, comparison = Tally(predictor.recipe), predictor.comparison()
-    for piece in _pieces(predictor, paths, True, (), max_bad_rows, listener):
-        batch = piece.batch
-        predictions = predictor.predict_batch(batch, comparison)
-        comparison.add_rows(batch, labels=True)
-        tally.add(predictions, batch)
-    comparison.warn()
-    return tally.result(), comparison.unseen()
 
 
 def check_output(output: str, inputs: Sequence[str]) -> None:
@@ -104,18 +101,21 @@ def write_lines(output: str, lines: Iterable[bytes]) -> None:
         raise PdtrainError(f"cannot write {name}: {error.strerror or error}") from None
 
 
-def _pieces(
-    predictor: Predictor,
+def read_pieces(
+    recipe: Recipe,
+    scaling: Scaling,
     paths: Sequence[str],
+    *,
     labels: bool,
-    keep: Sequence[str],
+    keep: Sequence[str] = (),
     max_bad_rows: int | None,
     listener: ScoringListener,
 ) -> Iterator[FileBatch]:
-    recipe, rows, bad_rows = predictor.recipe, 0, 0
+    """Yield the files' rows in order, and refuse more bad ones than are allowed."""
+    rows = bad_rows = 0
     allowed = recipe.data.max_bad_rows if max_bad_rows is None else max_bad_rows
     by_share, last_bad = max_bad_rows is None and recipe.data.max_bad_share > 0, None
-    for piece in read_batches(recipe, predictor.scaling, paths, labels=labels, keep=keep):
+    for piece in read_batches(recipe, scaling, paths, labels=labels, keep=keep):
         for row in piece.batch.bad:
             bad_rows, last_bad = bad_rows + 1, row
             if bad_rows > allowed and not by_share:

@@ -2,7 +2,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from pdtrain.cli.commands import use_model
+from pdtrain.cli.commands import compare, publish, use_model
 from tests.serving.replay import Replay, train_with_deltas
 from tests.serving.saved import SEVERAL_EMBEDDINGS, train_and_save
 
@@ -16,7 +16,14 @@ def saved(tmp_path_factory):
 def run():
     """Run a serving command in this process. Its errors are raised."""
     app = typer.Typer()
-    for command in (use_model.predict, use_model.evaluate, use_model.export):
+    for command in (
+        use_model.predict,
+        use_model.evaluate,
+        use_model.export,
+        compare.compare,
+        compare.jobs,
+        publish.publish,
+    ):
         app.command()(command)
 
     def invoke(*arguments):

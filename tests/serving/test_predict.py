@@ -12,6 +12,7 @@ import pytest
 
 import pdtrain
 from pdtrain.cli.commands import use_model
+from pdtrain.cli.views import scoring_progress
 from pdtrain.core.errors import InputError
 from tests.serving.saved import COLUMNS, PDTRAIN, table_of, train_and_save, write_csv
 
@@ -119,7 +120,7 @@ def test_a_named_pipe_as_output_is_written_to_and_not_replaced(saved, run, tmp_p
 
 
 def test_progress_goes_to_standard_error(saved, run, monkeypatch):
-    monkeypatch.setattr(use_model, "_LINE_SECONDS", 0)
+    monkeypatch.setattr(scoring_progress, "_LINE_SECONDS", 0)
     result = run("predict", saved.checkpoint, saved.eval_file)
     assert "predict: 300 rows" in result.stderr
     assert "rows" not in result.stdout

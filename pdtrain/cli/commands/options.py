@@ -29,3 +29,13 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ResultAsJson = Annotated[
     bool, typer.Option("--json", help="Print result.json, and all else to standard error.")
 ]
+MaxBadRows = Annotated[
+    int | None, typer.Option(min=0, help="Unreadable rows to allow. Default: the recipe's.")
+]
+ModelFile = Annotated[
+    Path | None, typer.Option(help="A torch model's Python file, which is then run.")
+]
+EvalFiles = Annotated[
+    list[str] | None,
+    typer.Option("--eval", metavar="FILE", help="Labelled rows to score on. May be repeated."),
+]

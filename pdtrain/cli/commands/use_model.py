@@ -5,31 +5,22 @@ import enum
 import os
 import signal
 import sys
-import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import pdtrain
-from pdtrain.cli.commands.options import Json
+from pdtrain.cli.commands.options import Json, MaxBadRows, ModelFile
 from pdtrain.cli.views.output import (
     err,
-    metrics_text,
     require_standard_output,
     say,
-    say_warning,
     show,
     show_json,
     spell_out,
 )
-from pdtrain.core.data_warning import WarningLog
-
-if TYPE_CHECKING:
-    from pdtrain.core.batch import BadRow
-
-_LINE_SECONDS = 10.0  # between progress lines, where standard error is not a terminal
+from pdtrain.cli.views.scoring_progress import showing_progress
 
 ModelCheckpoint = Annotated[
     str, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a job for its current one.")
@@ -41,12 +32,6 @@ SavedModel = Annotated[
 Files = Annotated[
     list[str],
     typer.Argument(metavar="FILE", help="Files, folders or globs; - is standard input."),
-]
-MaxBadRows = Annotated[
-    int | None, typer.Option(min=0, help="Unreadable rows to allow. Default: the recipe's.")
-]
-ModelFile = Annotated[
-    Path | None, typer.Option(help="A torch model's Python file, which is then run.")
 ]
 
 
@@ -81,7 +66,7 @@ def predict(
     to_terminal = sys.stdout.isatty() if output == "-" else Path(output).is_char_device()
     try:
         # A bar would garble predictions that go to the same screen.
-        with _showing_progress("predict", bar=not to_terminal) as watcher:
+        with showing_progress("predict", bar=not to_terminal) as watcher:
             lines = predict_lines(predictor, files, keep or [], max_bad_rows, watcher)
             write_lines(output, map(_for_terminal, lines) if to_terminal and keep else lines)
     except BrokenPipeError:
@@ -103,21 +88,41 @@ def _for_terminal(lines: bytes) -> bytes:
 def evaluate(
     checkpoint: SavedModel,
     files: Files,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Add the metrics of each of its values.")
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Add the mean AUC within its values.")
+    ] = None,
+    calibration: Annotated[
+        bool, typer.Option("--calibration", help="Add predictions beside outcomes, in ten bins.")
+    ] = False,
+    importance: Annotated[
+        bool, typer.Option("--importance", help="Add what shuffling each input costs.")
+    ] = False,
     as_json: Json = False,
     max_bad_rows: MaxBadRows = None,
     model_file: ModelFile = None,
 ) -> None:
     """Compute a model's metrics on labelled files."""
     require_standard_output("redirect it to a file")
-    from pdtrain.serving.scoring import evaluate_files
+    from pdtrain.cli.views.evaluation import show_evaluation
+    from pdtrain.serving.analysis.evaluate import EvalOptions, evaluate_files
 
     predictor = pdtrain.load(checkpoint, model_file=model_file)
-    with _showing_progress("eval", bar=True) as watcher:
-        metrics, unseen = evaluate_files(predictor, files, max_bad_rows, watcher)
+    options = EvalOptions(
+        by=by,
+        group=group,
+        calibration=calibration,
+        importance=importance,
+        max_bad_rows=max_bad_rows,
+    )
+    with showing_progress("eval") as watcher:
+        result = evaluate_files(predictor, files, options, watcher)
     if as_json:
-        show_json(metrics | {"unseen": unseen})
+        show_json(result)
     else:
-        show(metrics_text(metrics))
+        show_evaluation(result, predictor.recipe, by)
 
 
 def export(
@@ -146,44 +151,3 @@ def export(
             opened, format.value, output, min_score=min_score, since=earlier, shards=shards
         )
     show(output)
-
-
-class _ScoringProgress:
-    """Shows progress on standard error: as a bar, or as a line now and then."""
-
-    def __init__(self, title: str, bar: bool) -> None:
-        from rich import progress
-
-        self.records = self.bad_rows = 0
-        self._title, self._last_line = title, time.monotonic()
-        self.bar = progress.Progress(
-            title,
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
-            "{task.fields[records]:,} rows",
-            progress.TimeRemainingColumn(),
-            console=err,
-            transient=True,
-            redirect_stdout=False,
-            disable=not (bar and err.is_terminal),
-        )
-        self._task = self.bar.add_task(title, total=None, records=0)
-
-    def advance(self, records: int, progress: float | None) -> None:
-        self.records = records
-        total = None if progress is None else 1
-        self.bar.update(self._task, total=total, completed=progress, records=records)
-        if not err.is_terminal and time.monotonic() > self._last_line + _LINE_SECONDS:
-            self._last_line = time.monotonic()
-            say(f"{self._title}: {records:,} rows" + (f" ({progress:.0%})" if progress else ""))
-
-    def bad_row(self, row: "BadRow") -> None:
-        self.bad_rows += 1
-        say(f"bad row: {row}", "yellow")
-
-
-@contextlib.contextmanager
-def _showing_progress(title: str, *, bar: bool) -> Iterator[_ScoringProgress]:
-    watcher = _ScoringProgress(title, bar)
-    with WarningLog(say_warning), contextlib.nullcontext() if watcher.bar.disable else watcher.bar:
-        yield watcher

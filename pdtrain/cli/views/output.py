@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 from rich import box
@@ -101,6 +104,25 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f}s" if seconds < 9.95 else f"{seconds:.0f}s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"
+
+
+def figure(value: float | None, *, signed: bool = False) -> str:
+    """Return a metric's value for a table."""
+    if value is None:
+        return "–"
+    return format(value, f"{'+' * signed}z{'.4f' if abs(value) < 1000 else ',.0f'}")
+
+
+def main_metric_text(metrics: Mapping[str, Any] | None) -> str:
+    """Return an evaluation as in "AUC 0.7712", or nothing."""
+    found = (name for name in metrics or () if name in METRICS)
+    name = next(found, None)
+    return f"{METRICS[name].label} {figure(metrics[name])}" if metrics and name else ""
+
+
+def short_path(location: str) -> str:
+    """Return a path or a URL as a user would type it here."""
+    return location.removeprefix(os.path.join(os.getcwd(), ""))
 
 
 def metrics_text(metrics: dict[str, int | float | None]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pdtrain.core.arrays import I32, I64
+from pdtrain.core.arrays import F32, I32, I64, U64
 from pdtrain.core.batch import Batch
 
 
@@ -47,21 +47,27 @@ def spread_over(count: int, most: int) -> I64:
 
 
 def reorder(batch: Batch, order: I64, slots: int) -> Batch:
-    cells = (order[:, None] * slots + np.arange(slots)).ravel()
-    offsets, places = batch.offsets, cells
-    if len(offsets):
-        counts = np.diff(offsets)[cells]
-        offsets = np.cumsum(np.r_[0, counts], dtype=np.int32)
-        places = np.repeat(batch.offsets[cells] - offsets[:-1], counts) + np.arange(offsets[-1])
+    keys, offsets, values = take_cells(batch, (order[:, None] * slots + np.arange(slots)).ravel())
     return Batch(
         batch.labels[order],
         batch.weights[order] if len(batch.weights) else batch.weights,
         batch.dense[order],
-        batch.keys[places],
+        keys,
         offsets,
-        batch.values[places] if len(batch.values) else batch.values,
+        values,
         batch.groups[order] if len(batch.groups) else batch.groups,
     )
+
+
+def take_cells(batch: Batch, cells: I64) -> tuple[U64, I32, F32]:
+    """Return the keys, offsets and values of some cells, each given as row × slots + slot."""
+    offsets, places = batch.offsets, cells
+    if len(offsets):
+        starts = offsets[cells]
+        counts = offsets[cells + 1] - starts
+        offsets = np.cumsum(np.r_[0, counts], dtype=np.int32)
+        places = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+    return batch.keys[places], offsets, batch.values[places] if len(batch.values) else batch.values
 
 
 def scatter(batches: Sequence[Batch], positions: I64, slots: int) -> Batch:

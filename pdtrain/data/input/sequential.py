@@ -32,6 +32,14 @@ _MOST_MISSED = 10_000  # different names and labels that are counted
 _TEXT_ROWS = 4096  # parsed at once
 
 
+class NoColumnToKeep(InputError):
+    """A file lacks a column whose texts were asked for."""
+
+    def __init__(self, file: str, reason: str) -> None:
+        super().__init__(f"{file}: --keep: {reason}")
+        self.file, self.reason = file, reason
+
+
 @dataclass
 class FileBatch:
     """A batch of a file's consecutive rows, with what a prediction's output needs beside it."""
@@ -176,7 +184,7 @@ def _kept_columns(name: str, layout: FileLayout, keep: Sequence[str]) -> list[in
     try:
         return [find_column(columns, column) for column in keep]
     except InputError as error:
-        raise InputError(f"{name}: --keep: {error}") from None
+        raise NoColumnToKeep(name, str(error)) from None
 
 
 def _join(pieces: list[FileBatch]) -> FileBatch:

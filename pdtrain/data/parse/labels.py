@@ -6,6 +6,7 @@ from pdtrain.data.parse.key_rule import without_zero_fraction
 from pdtrain.recipe.data import Data
 
 BOOLEAN_WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
+_TRUE = {"1", "+1", *(word for word, value in BOOLEAN_WORDS.items() if value)}
 
 
 def normalize_label(label: str | int) -> str:
@@ -17,6 +18,18 @@ def positives(data: Data) -> list[str | int]:
     if data.positive is None:
         return []
     return data.positive if isinstance(data.positive, list) else [data.positive]
+
+
+def are_other_positives(one: Data, other: Data) -> bool:
+    """Every way to write "true" means the same, and is what holds without `data.positive`."""
+    now, then = (
+        {"1" if word in _TRUE else word for word in map(normalize_label, positives(each) or [1])}
+        for each in (one, other)
+    )
+    named = (now | then) - {"1"}
+    if None in (one.positive, other.positive):  # one has words, and the other may have 0 and 1
+        named &= {"0", "-1", *BOOLEAN_WORDS}
+    return now != then and bool(named)
 
 
 def label_rule(data: Data, target: Target) -> tuple[int, dict[str, int], str]:

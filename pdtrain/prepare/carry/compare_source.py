@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pdtrain.core.batch import Batch
 from pdtrain.core.data_warning import warn
 from pdtrain.data.input.batches import spread_over
-from pdtrain.data.parse.labels import BOOLEAN_WORDS, normalize_label, positives
+from pdtrain.data.parse.labels import are_other_positives
 from pdtrain.data.profile.columns import Columns
 from pdtrain.data.profile.compare import Comparison
 from pdtrain.data.profile.stored import Profile
@@ -20,19 +20,10 @@ from pdtrain.tables.row_chunks import RowChunk
 
 _KEYS_OF_A_SLOT = 256
 _FILTER_MASK = np.uint64((1 << 20) - 1)
-_TRUE = {"1", "+1", *(word for word, value in BOOLEAN_WORDS.items() if value)}
 
 
 def warn_of_other_positive(data: Data, source: Data, location: str) -> None:
-    """Every way to write "true" means the same, and is what holds without `data.positive`."""
-    now, then = (
-        {"1" if word in _TRUE else word for word in map(normalize_label, positives(each) or [1])}
-        for each in (data, source)
-    )
-    named = (now | then) - {"1"}
-    if None in (data.positive, source.positive):  # one has words, and the other may have 0 and 1
-        named &= {"0", "-1", *BOOLEAN_WORDS}
-    if now != then and named:
+    if are_other_positives(data, source):
         shown = [
             "left out" if each.positive is None else show_value(each.positive)
             for each in (data, source)

@@ -1,12 +1,11 @@
 """Scoring the source of `--from` on the new job's eval data, with only the rows that this needs."""
 
+import copy
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from msgspec.structs import asdict, replace
 
-from pdtrain.checkpoint.reader import ALL_BUCKETS, Checkpoint
-from pdtrain.core.arrays import U64
+from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.batch import Batch
 from pdtrain.core.errors import InputError
 from pdtrain.data.formats.column_names import DataWithAbsentColumns
@@ -20,8 +19,8 @@ from pdtrain.data.parse.scaling import Scaling
 from pdtrain.models.objectives.tally import Tally
 from pdtrain.prepare.prepared import Say
 from pdtrain.recipe.schema import Recipe
+from pdtrain.serving.loaded.distinct_keys import DistinctKeys
 from pdtrain.serving.predictor import Predictor
-from pdtrain.tables.row_chunks import RowChunk, is_among, select
 
 MOST_ROWS = 10_000_000  # one process scores them before the first step
 _BATCH_ROWS = 4096
@@ -74,10 +73,11 @@ def _source_on_new_data(old: Recipe, new: Recipe) -> Recipe:
 def _evaluate(
     source: Checkpoint, recipe: Recipe, stamps: Sequence[FileStamp]
 ) -> dict[str, float | None]:
-    scaling, keys = source.manifest.scaling, _DistinctKeys()
+    scaling, keys = source.manifest.scaling, DistinctKeys()
     for batch in _batches(recipe, scaling, stamps):
         keys.add(batch.keys)
-    model = Predictor(_PartOfCheckpoint(source, recipe, keys.sorted()), recipe.model.file)
+    (saved := copy.copy(source)).recipe = recipe
+    model = Predictor(saved, recipe.model.file, only_keys=keys.sorted())
     tally = Tally(recipe)
     for batch in _batches(recipe, scaling, stamps):
         tally.add(model.predict_batch(batch), batch)
@@ -101,30 +101,3 @@ def _windows(recipe: Recipe, scaling: Scaling, stamps: Sequence[FileStamp]) -> I
         yield (rows := reader.read(task, None, None, None))
         while rows.following:
             yield (rows := reader.read(task, rows.following, rows, None))
-
-
-class _DistinctKeys:
-    def __init__(self) -> None:
-        self._parts: list[U64] = [np.empty(0, np.uint64)]  # the first is sorted and distinct
-
-    def add(self, keys: U64) -> None:
-        self._parts.append(keys.copy())
-        if sum(map(len, self._parts[1:])) > max(1 << 20, len(self._parts[0])):
-            self._parts = [self.sorted()]
-
-    def sorted(self) -> U64:
-        keys = np.sort(np.concatenate(self._parts))
-        distinct: U64 = np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
-        return distinct
-
-
-class _PartOfCheckpoint(Checkpoint):
-    """A checkpoint under another recipe, with the rows of some sorted keys alone."""
-
-    def __init__(self, whole: Checkpoint, recipe: Recipe, keys: U64) -> None:
-        super().__init__(whole.location)
-        self.recipe, self._keys = recipe, keys
-
-    def rows(self, table: str, buckets: range = ALL_BUCKETS) -> Iterator[RowChunk]:
-        for chunk in super().rows(table, buckets) if len(self._keys) else ():
-            yield select(chunk, is_among(chunk["keys"], self._keys))

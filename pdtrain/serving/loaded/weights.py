@@ -13,7 +13,7 @@ from pdtrain.core.arrays import I32, U64, F32x2
 from pdtrain.recipe.schema import Recipe
 from pdtrain.serving.saved_model import SavedModel
 from pdtrain.tables.memory.layout import NONE
-from pdtrain.tables.row_chunks import RowChunk, select
+from pdtrain.tables.row_chunks import RowChunk, is_among, select
 from pdtrain.tables.weight_table import WeightTable
 
 _MERGED_AT_ONCE = 8192  # rows, for which a prediction waits less than a millisecond
@@ -57,7 +57,8 @@ class TableChanges:
 class ModelWeights:
     """The tables of a saved model, by name and in the recipe's order."""
 
-    def __init__(self, recipe: Recipe, saved: SavedModel) -> None:
+    def __init__(self, recipe: Recipe, saved: SavedModel, only_keys: U64 | None = None) -> None:
+        """With `only_keys`, which are sorted, all other keys read as unseen."""
         self.tables = {
             name: WeightTable(spec.width - 1, recipe.needs_counts(name))
             for name, spec in recipe.tables.items()
@@ -65,7 +66,10 @@ class ModelWeights:
         self.changes: dict[str, TableChanges] = {}  # in force, and not yet merged
         for name, table in self.tables.items():
             for chunk in saved.rows(name):
-                table.put(chunk)
+                if only_keys is None:
+                    table.put(chunk)
+                elif len(only_keys):
+                    table.put(select(chunk, is_among(chunk["keys"], only_keys)))
 
     def pull(self, keys: Iterable[U64]) -> tuple[list[F32x2], list[F32x2], list[I32]]:
         """Return for each table its keys' rows, counts and places, which are NONE if unseen."""

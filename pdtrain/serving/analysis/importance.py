@@ -1,0 +1,130 @@
+"""Permutation importance: how far the main metric falls when one input column is shuffled."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from pdtrain.core.arrays import F64, I64
+from pdtrain.core.batch import Batch
+from pdtrain.data.input.batches import concatenate, reorder, take_cells
+from pdtrain.models.objectives.tally import Tally
+from pdtrain.recipe.data import bucket_slot
+from pdtrain.recipe.schema import Recipe
+from pdtrain.serving.analysis.labels import figures_of, gain, main_figure
+from pdtrain.serving.predictor import Predictor
+
+MOST_ROWS = 500_000
+_MOST_VALUES = 1 << 24  # keys and dense inputs in the sample
+_BATCH_ROWS = 4096
+
+
+class Importance:
+    """Keeps a seeded sample of the rows, parsed once, and scores it again for each column.
+
+    A column is shuffled over the whole sample, with its bins, and its crosses are made anew. So
+    the rows are read by `self.recipe`, which has the crosses' parts in place of the crosses.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._model_recipe, data = recipe, recipe.data
+        sparse = list(dict.fromkeys([*(data.sparse or []), *data.crossed_columns]))
+        self.recipe = replace(recipe, data=replace(data, sparse=sparse, crosses=[]))
+        self._slots = self.recipe.data.slots
+        self._derive = None
+        if data.crosses:
+            from pdtrain.data.parse.derived_slots import DerivedSlots
+
+            uncrossed = data.slots[: -len(data.crosses)]
+            self._derive = DerivedSlots(
+                replace(data, sparse=uncrossed, buckets={}), self._slots, {}
+            )
+        self._random = np.random.default_rng(0)
+        self._batches: list[Batch] = []
+        self._draws: list[F64] = []  # one for each row; the sample is the rows with the lowest
+        self._threshold, self._rows, self._values = 1.0, 0, 0
+
+    def crossed(self, batch: Batch) -> Batch:
+        """Return a batch of `self.recipe` as the model takes it."""
+        if self._derive is None or not len(batch):
+            return batch
+        keys, values, offsets = self._derive(batch.dense, batch.keys, batch.values, batch.offsets)
+        if len(offsets) == len(keys) + 1 and (offsets[1:] > offsets[:-1]).all():
+            offsets = offsets[:0]
+        return dataclasses.replace(batch, keys=keys, values=values, offsets=offsets)
+
+    def add(self, batch: Batch) -> None:
+        draws = self._random.random(len(batch))
+        if len(chosen := np.flatnonzero(draws < self._threshold)):
+            self._keep(reorder(batch, chosen, len(self._slots)), draws[chosen])
+        if self._excess() > 1.25:
+            self._shrink()
+
+    def measure(
+        self, predictor: Predictor, advance: Callable[[int, int], None]
+    ) -> tuple[dict[str, dict[str, float | None]], int]:
+        """Return each label's fall by column, largest first, and the number of rows in the sample.
+
+        `advance` is told how many columns are done, and of how many.
+        """
+        if not self._batches:
+            return {target.label or "": {} for target in self._model_recipe.targets}, 0
+        self._shrink()
+        sample, columns = self._batches[0], self._model_recipe.data.input_columns
+        order = self._random.permutation(len(sample))
+        figures = list(map(main_figure, self._model_recipe.targets))
+        falls: dict[str, dict[str, float | None]] = {label: {} for label, _ in figures}
+        results = []
+        for done, column in enumerate([None, *columns]):
+            advance(max(0, done - 1), len(columns))
+            tally = Tally(self._model_recipe)
+            for batch in map(self.crossed, self._shuffled(sample, column, order)):
+                tally.add(predictor.predict_batch(batch), batch)
+            results.append(figures_of(self._model_recipe, tally.result()))
+        for label, metric in figures:
+            before, *after = (each[label, metric] for each in results)
+            for column, value in zip(columns, after, strict=True):
+                change = None if before is None or value is None else before - value
+                falls[label][column] = change and gain(metric, change)
+            falls[label] = dict(sorted(falls[label].items(), key=lambda each: -(each[1] or 0)))
+        return falls, len(sample)
+
+    def _keep(self, batch: Batch, draws: F64) -> None:
+        self._batches.append(batch)
+        self._draws.append(draws)
+        self._rows += len(batch)
+        self._values += len(batch.keys) + batch.dense.size
+
+    def _excess(self) -> float:
+        return max(self._rows / MOST_ROWS, self._values / _MOST_VALUES)
+
+    def _shrink(self) -> None:
+        """Join the batches into one, of no more rows than are allowed."""
+        batch, draws = concatenate(self._batches), np.concatenate(self._draws)
+        wanted = max(1, round(self._rows / max(1.0, self._excess())))
+        self._batches, self._draws, self._rows, self._values = [], [], 0, 0
+        if wanted < len(batch):
+            self._threshold = float(np.partition(draws, wanted)[wanted])
+            chosen = np.flatnonzero(draws < self._threshold)
+            batch, draws = reorder(batch, chosen, len(self._slots)), draws[chosen]
+        self._keep(batch, draws)
+
+    def _shuffled(self, sample: Batch, column: str | None, order: I64) -> Iterator[Batch]:
+        """Yield the sample in batches, where row r has row `order[r]`'s value in the column."""
+        data, width = self.recipe.data, len(self._slots)
+        names = [column, *([bucket_slot(column)] if column in data.buckets else [])]
+        slots = np.flatnonzero([slot in names for slot in self._slots])
+        owners = [name for name in data.dense or () for _ in range(data.width_of(name))]
+        numbers = np.flatnonzero([name == column for name in owners])
+        for start in range(0, len(sample), _BATCH_ROWS):
+            batch = sample.rows(start, start + _BATCH_ROWS)
+            donors = order[start : start + _BATCH_ROWS, None]
+            if len(numbers):
+                batch.dense = batch.dense.copy()
+                batch.dense[:, numbers] = sample.dense[donors, numbers]
+            if len(slots):
+                cells = np.arange(start * width, (start + len(batch)) * width).reshape(-1, width)
+                cells[:, slots] = donors * width + slots
+                batch.keys, batch.offsets, batch.values = take_cells(sample, cells.ravel())
+            yield batch
