@@ -21,6 +21,7 @@ from targets import TARGETS
 
 NAMES = ["compare", "step", "scale", "capacity", "recovery", "tables", "formats", "timers"]
 NAMES += ["pserver", "modes", "sizing", "direct", "frames", "first_model"]
+NAMES += ["serve"]
 
 
 def plot(figures: Figures, path: Path) -> None:

@@ -139,6 +139,14 @@ TARGETS = {
         Target("ms to predict 500 rows from pandas", at("pandas", "cpu_ms"), most=3),
         Target("ms to predict 500 rows from Polars", at("polars", "cpu_ms"), most=3),
     ],
+    "serve": [
+        Target("seconds from a file to its serving, longest", at("longest_delay_s"), most=5),
+        Target("one-row requests/s of one worker", at("one row", "requests_per_s"), least=2000),
+        Target("500 candidates as columns, ms at p99", at("columns", "p99_ms"), most=10),
+        Target("500 candidates as rows, ms at p99", at("rows", "p99_ms"), most=10),
+        Target("failed requests", at("failures"), most=0),
+        Target("more memory for a delta", at("large deltas", "extra_memory_share"), most=0.25),
+    ],
     "timers": [
         Target("timers' cost for lr", at("lr_counted_cost"), most=0.02),
         Target("timers' cost for deepfm", at("deepfm_counted_cost"), most=0.02),

@@ -18,8 +18,8 @@ from pdtrain.data.input.frames import batch_from_python
 from pdtrain.data.profile.compare import Comparison
 from pdtrain.models.network import Network, PulledParameters
 from pdtrain.recipe.schema import Recipe
-from pdtrain.serving.loaded.newer import deltas_between, predicts_alike, successor
-from pdtrain.serving.loaded.weights import ModelWeights, TableChanges
+from pdtrain.serving.loaded.newer import is_delta_on, predicts_alike, successor, versions_between
+from pdtrain.serving.loaded.weights import ModelWeights
 from pdtrain.serving.saved_model import SavedModel
 from pdtrain.serving.unseen import KeyTally, UnseenCounter
 from pdtrain.telemetry.timers import Timers
@@ -87,7 +87,8 @@ class Predictor:
             newest, tries = successor(self.saved), 1
             while newest:
                 try:
-                    self._move_to(newest)
+                    for saved in versions_between(self.saved, newest):
+                        self._move_to(saved)
                 except PdtrainError:
                     if tries == _TRIES or not (newest := successor(newest)):
                         raise
@@ -96,34 +97,15 @@ class Predictor:
                     return True
             return False
 
-    def _move_to(self, newest: SavedModel) -> None:
-        for delta in deltas_between(self.saved, newest):
-            if not predicts_alike(self.saved, delta):
-                break
-            changes = {
-                name: TableChanges(table, delta.own_chunks(name), whole=False)
-                for name, table in self._weights.tables.items()
-            }
-            if {n: each.rows_afterwards for n, each in changes.items()} != delta.manifest.tables:
-                break
-            self._switch(delta, changes)
-            del changes  # before the next are made
-        if self.saved is newest:
+    def _move_to(self, saved: SavedModel) -> None:
+        if not predicts_alike(self.saved, saved):
+            fresh = Predictor(saved, *self._options)
+            fresh.lock, fresh._refreshing = self.lock, self._refreshing
+            with self.lock:
+                vars(self).update(vars(fresh))
             return
-        if predicts_alike(self.saved, newest):
-            changes = {
-                name: TableChanges(table, newest.rows(name), whole=True)
-                for name, table in self._weights.tables.items()
-            }
-            self._switch(newest, changes)
-            return
-        fresh = Predictor(newest, *self._options)
-        fresh.lock, fresh._refreshing = self.lock, self._refreshing
-        with self.lock:
-            vars(self).update(vars(fresh))
-
-    def _switch(self, saved: SavedModel, changes: dict[str, TableChanges]) -> None:
         dense = _dense_parameters(saved, self._network.layout)
+        changes = self._weights.changes_to(saved, by_delta=is_delta_on(self.saved, saved))
         step = saved.manifest.step if isinstance(saved, Checkpoint) else saved.step
         with self.lock:
             self.saved, self.step, self._dense, self._weights.changes = saved, step, dense, changes

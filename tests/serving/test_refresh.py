@@ -114,16 +114,16 @@ def test_a_checkpoint_that_was_named_has_nothing_newer(replay):
 def test_a_checkpoint_that_the_job_removes_while_it_is_read_gives_way_to_the_next(
     replay, monkeypatch, is_loaded
 ):
-    model, rows = is_loaded and pdtrain.load(replay.path), Checkpoint.rows
+    model, dense = is_loaded and pdtrain.load(replay.path), Checkpoint.dense
 
-    def rotate_and_read(checkpoint, table):
+    def rotate_and_read(checkpoint):
         if checkpoint.manifest.number == 5:
             replay.move_head(8)
             shutil.rmtree(replay.checkpoint(5))
-        return rows(checkpoint, table)
+        return dense(checkpoint)
 
     replay.move_head(5)
-    monkeypatch.setattr(Checkpoint, "rows", rotate_and_read)
+    monkeypatch.setattr(Checkpoint, "dense", rotate_and_read)
     if model:
         model.refresh()
     assert_is(model or pdtrain.load(replay.path), replay, 8)

@@ -1,6 +1,5 @@
 """Finding the version that has replaced a loaded model, and the deltas that lead to it."""
 
-from pdtrain.checkpoint.manifest import CorruptCheckpoint
 from pdtrain.checkpoint.reader import Checkpoint, open_checkpoint
 from pdtrain.job.catalog import read_catalog
 from pdtrain.job.spec import checkpoint_at, read_job_id
@@ -31,23 +30,28 @@ def successor(saved: SavedModel) -> SavedModel | None:
     return None if head.manifest.checksum == saved.manifest.checksum else head
 
 
-def deltas_between(old: SavedModel, new: SavedModel) -> list[Checkpoint]:
-    """Return the deltas after `old` up to `new`, oldest first; none if no such chain is there."""
+def versions_between(old: SavedModel, new: SavedModel) -> list[SavedModel]:
+    """Return the versions through which `old` best gets to `new`, oldest first and with `new`.
+
+    Those are the deltas after `old`, or else a later full checkpoint and its deltas.
+    """
     if not (isinstance(old, Checkpoint) and isinstance(new, Checkpoint)):
-        return []
-    deltas, folder = [new], new.location.rpartition("/")[0]
-    while (manifest := deltas[-1].manifest).kind == "delta":
-        if manifest.descends_from(old.manifest):
-            return deltas[::-1]
-        if manifest.parent is None or manifest.parent <= old.manifest.number:
-            break
-        try:
-            deltas.append(Checkpoint(checkpoint_at(folder, manifest.parent), new.named_by_job))
-        except CorruptCheckpoint:
-            break
-        if not manifest.descends_from(deltas[-1].manifest):
-            break
-    return []
+        return [new]
+    link, way, folder = new, [new], new.location.rpartition("/")[0]
+    while link.manifest.kind == "delta" and not is_delta_on(old, link):
+        if (number := link.manifest.parent or 0) <= old.manifest.number:
+            return [new]  # after a restore, or in another job
+        parent = Checkpoint(checkpoint_at(folder, number), new.named_by_job)
+        if not is_delta_on(parent, link):
+            return [new]  # whose own chain says what is wrong
+        way.append(link := parent)
+    return [*reversed(way)]
+
+
+def is_delta_on(old: SavedModel, new: SavedModel) -> bool:
+    if not (isinstance(old, Checkpoint) and isinstance(new, Checkpoint)):
+        return False
+    return new.manifest.kind == "delta" and new.manifest.descends_from(old.manifest)
 
 
 def predicts_alike(old: SavedModel, new: SavedModel) -> bool:

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
+from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.arrays import I32, U64, F32x2
 from pdtrain.recipe.schema import Recipe
 from pdtrain.serving.saved_model import SavedModel
@@ -65,8 +66,10 @@ class ModelWeights:
         }
         self.changes: dict[str, TableChanges] = {}  # in force, and not yet merged
         for name, table in self.tables.items():
-            for chunk in saved.rows(name):
-                if only_keys is None:
+            for chunk in _in_order(saved, name):
+                if "evicted" in chunk:
+                    table.remove(chunk["evicted"])
+                elif only_keys is None:
                     table.put(chunk)
                 elif len(only_keys):
                     table.put(select(chunk, is_among(chunk["keys"], only_keys)))
@@ -86,11 +89,29 @@ class ModelWeights:
             all_places.append(places)
         return all_rows, all_counts, all_places
 
+    def changes_to(self, saved: SavedModel, *, by_delta: bool) -> dict[str, TableChanges]:
+        """Read what differs in another version: `by_delta`, in a delta on the present one."""
+        found = {}
+        for name, table in self.tables.items():
+            if by_delta and isinstance(saved, Checkpoint):
+                found[name] = TableChanges(table, saved.own_chunks(name), whole=False)
+                if found[name].rows_afterwards == saved.manifest.tables[name]:
+                    continue  # otherwise the delta's parent is not what was loaded
+            found[name] = TableChanges(table, saved.rows(name), whole=True)
+        return found
+
     def merge_changes(self, lock: AbstractContextManager[object]) -> None:
         """Whoever pulls holds the lock."""
         for changes in self.changes.values():
             changes.merge(lock)
         self.changes = {}
+
+
+def _in_order(saved: SavedModel, table: str) -> Iterable[RowChunk]:
+    """A stream's chain is long, and to apply it costs less than to pick each row's last version."""
+    if not isinstance(saved, Checkpoint):
+        return saved.rows(table)
+    return (chunk for each in reversed(saved.chain) for chunk in each.own_chunks(table))
 
 
 def _zeros(keys: U64, dim: int) -> RowChunk:
