@@ -11,6 +11,7 @@ import msgspec
 
 from pdtrain.core.errors import InputError
 from pdtrain.serving.server import limits, metrics, open_inference
+from pdtrain.serving.server.batcher import RequestBatcher
 from pdtrain.serving.server.limits import RefusedRequest
 from pdtrain.serving.server.service import ModelService
 
@@ -48,7 +49,7 @@ class Application:
     def __init__(
         self, service: ModelService, token: str | None, say: Callable[[str], None]
     ) -> None:
-        self._service, self._say = service, say
+        self._service, self._batcher, self._say = service, RequestBatcher(service), say
         self._token = token.encode(errors="surrogateescape") if token else None
         self._failures: set[type[Exception]] = set()  # each kind is shown once
         self.is_draining = False
@@ -69,9 +70,10 @@ class Application:
             elif (body := await _read_body(headers, receive)) is None:
                 return
             else:
-                is_infer = route == "infer"
-                answer = (
-                    self._infer(body, headers, name, version) if is_infer else self._predict(body)
+                answer = await (
+                    self._infer(body, headers, name, version)
+                    if route == "infer"
+                    else self._predict(body)
                 )
                 content = msgspec.json.encode(answer)
                 figures.add_latency(time.perf_counter() - began)
@@ -127,28 +129,29 @@ class Application:
         content = msgspec.json.encode(({"name": name} if name else {}) | health)
         return 503 if self.is_draining else 200, content
 
-    def _predict(self, body: bytes) -> Message:
+    async def _predict(self, body: bytes) -> Message:
         request = _decode(_PREDICT_REQUEST, body)
         if (request.rows is None) == (request.columns is None):
             raise InputError('send either "rows": [{…}, …] or "columns": {name: […], …}')
         cells = request.rows if request.columns is None else request.columns
-        predictions, step = self._service.score(cells or [], request.shared or {})
+        predictions, step = await self._batcher.score(cells or [], request.shared or {})
         values = predictions if predictions.shape[1] > 1 else predictions[:, 0]
         return {"predictions": values.tolist(), "step": step}
 
-    def _infer(self, body: bytes, headers: Headers, name: str, version: str | None) -> Message:
+    async def _infer(
+        self, body: bytes, headers: Headers, name: str, version: str | None
+    ) -> Message:
         length = headers.get(b"inference-header-content-length", b"%d" % len(body))
         if not (length.isdigit() and len(length) < 20 and int(length) <= len(body)):
             raise InputError(
                 f"Inference-Header-Content-Length is {length[:40].decode('latin-1')}, "
                 f"but the whole body has {len(body):,} bytes"
             )
-        request, model = _decode(_INFERENCE_REQUEST, body[: int(length)]), self._service.model
-        with model.lock:
-            _require_version(version, model.step)
-            binary = memoryview(body)[int(length) :]
-            columns, shared = open_inference.columns_of(request, binary, model.recipe.data)
-            predictions, step = self._service.score(columns, shared)
+        request = _decode(_INFERENCE_REQUEST, body[: int(length)])
+        binary, data = memoryview(body)[int(length) :], self._service.model.recipe.data
+        columns, shared = open_inference.columns_of(request, binary, data)
+        predictions, step = await self._batcher.score(columns, shared)
+        _require_version(version, step)
         return open_inference.inference_response(request, name, step, predictions)
 
 

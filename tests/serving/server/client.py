@@ -44,7 +44,10 @@ class InProcess(Client):
         self.service = ModelService(model, SharedFigures(1), 0, self.said.append)
         self._app = Application(self.service, token, self.said.append)
 
-    def request(self, method, path, body=None, headers=()):
+    def request(self, *arguments):
+        return asyncio.run(self.handle(*arguments))
+
+    async def handle(self, method, path, body=None, headers=()):
         pairs = [(name.lower().encode(), value.encode()) for name, value in dict(headers).items()]
         sent = []
 
@@ -54,7 +57,7 @@ class InProcess(Client):
         async def send(message):
             sent.append(message)
 
-        asyncio.run(self._app({"method": method, "path": path, "headers": pairs}, receive, send))
+        await self._app({"method": method, "path": path, "headers": pairs}, receive, send)
         return sent[0]["status"], sent[1]["body"]
 
 

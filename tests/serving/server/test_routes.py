@@ -1,3 +1,4 @@
+import asyncio
 import json
 import struct
 import threading
@@ -44,6 +45,31 @@ def test_shared_values_hold_for_every_candidate(server):
     assert server.predict(columns={"item": items}, shared=shared)["predictions"] == expected
     rows = [{"item": item, "user": "another"} for item in items]
     assert server.predict(rows=rows, shared=shared)["predictions"] == expected
+
+
+@pytest.mark.parametrize("with_bad", [False, True])
+def test_requests_that_come_together_are_scored_together_and_keep_their_own_answers(
+    server, saved, monkeypatch, with_bad
+):
+    rows, expected = saved.eval_rows, saved.predictions[:, 0].tolist()
+    bodies = [{"rows": rows[:1]}, {"rows": rows[1:4]}]
+    bodies += [{"columns": {name: [value] for name, value in rows[4].items()}}]
+    bodies += [{"rows": [rows[0] | {"age": "old"}]}] * with_bad
+    score, calls = server.service.score, []
+    monkeypatch.setattr(server.service, "score", lambda *a: calls.append(a) or score(*a))
+
+    async def ask_all():
+        asking = [server.handle("POST", "/predict", json.dumps(each).encode()) for each in bodies]
+        return [json.loads(content) for _, content in await asyncio.gather(*asking)]
+
+    answers = asyncio.run(ask_all())
+    assert [each["predictions"] for each in answers[:3]] == [
+        expected[:1],
+        expected[1:4],
+        expected[4:5],
+    ]
+    assert len(calls) == (5 if with_bad else 1)
+    assert all(each["error"].startswith('row 1: column "age"') for each in answers[3:])
 
 
 def test_a_model_of_several_classes_answers_a_list_for_each_row(tmp_path):
