@@ -1,7 +1,11 @@
 """Warnings about a new job's data, from the sample that its reader has taken."""
 
+import dataclasses
+
+import numpy as np
 from msgspec.structs import replace
 
+from pdtrain.data.input.batches import reorder
 from pdtrain.data.input.direct.dataset import DirectDataset
 from pdtrain.data.input.direct.estimate import estimated_stamps
 from pdtrain.data.input.readers import AnyDataset
@@ -21,9 +25,15 @@ def inspect_training_data(recipe: Recipe, train: AnyDataset) -> Profile | None:
         return None
     profile = measure_profile(recipe, sample, train.plan.rows)
     # In a small part of the data, a rare label may be absent by chance.
-    if profile.label_commonest == 1 and len(sample) >= max(LEAST_ROWS, train.plan.rows / 2):
-        warn_of_one_label(recipe, profile.label_mean, len(sample))
-    warn_of_leaks(recipe, sample)
+    is_large = len(sample) >= train.plan.rows / 2
+    for number, target in enumerate(recipe.targets):
+        rows = dataclasses.replace(sample, labels=sample.label(number))
+        if target.given is not None:
+            rows = reorder(rows, np.flatnonzero(sample.label(target.given)), len(recipe.data.slots))
+        if is_large and len(rows) >= LEAST_ROWS and (rows.labels == rows.labels[0]).all():
+            warn_of_one_label(recipe.data, target, float(rows.labels[0]), len(rows))
+        if len(rows):
+            warn_of_leaks(recipe, target, rows)
     return profile
 
 

@@ -32,6 +32,7 @@ _KINDS_OF_KEY = {
     **dict.fromkeys(("dropout", "batch_norm"), _WITH_HIDDEN_LAYERS),
     **dict.fromkeys(("cross_layers", "cross_rank", "cross_structure"), ("dcn_v2",)),
     **dict.fromkeys(("file", "module", "args", "device"), ("torch",)),
+    **dict.fromkeys(("experts", "expert_hidden", "tower"), ("mmoe",)),
     "bottom": ("dlrm",),
 }
 
@@ -120,8 +121,8 @@ def _run_batch(recipe: Recipe, batch: Batch) -> None:
 
 
 def _with_class_vectors(recipe: Recipe) -> Recipe:
-    """Give `lr`'s tables a vector: one weight per key cannot tell classes apart."""
-    dim = min(recipe.model.classes or 2, MAX_CLASS_DIM)
+    """Give `lr`'s tables a vector: one weight per key cannot tell classes or labels apart."""
+    dim = min(recipe.logit_count, MAX_CLASS_DIM)
     tables = {name: replace(table, dim=table.dim or dim) for name, table in recipe.tables.items()}
     embeddings = {}
     for name, embedding in recipe.model.embeddings.items():
@@ -144,6 +145,8 @@ def _setting_problems(recipe: Recipe) -> Iterator[Problem]:
         yield Problem("model.classes", 'it is for model.task = "multiclass". Set that or remove it')
     if not recipe.target.is_flag and recipe.data.negative_rate != 1:
         yield Problem("data.negative_rate", f"a {model.task} task has no negatives. Remove it")
+    if model.kind == "mmoe" and not model.hidden and not model.expert_hidden:
+        yield Problem("model.hidden", "the experts of mmoe need at least one layer")
     if model.batch_norm and recipe.train.batch_size < 2:
         yield Problem("model.batch_norm", "it needs a train.batch_size of 2 or more")
     if model.kind == "torch":
@@ -165,8 +168,8 @@ def _shape_problems(recipe: Recipe) -> Iterator[Problem]:
             if not spec.width:
                 yield Problem(
                     f"model.embeddings.{spec.name}.dim",
-                    f"with dim 0 it has no output, so a {recipe.model.task} {kind} would ignore "
-                    'it. Give it a dim, or output = "with_w"',
+                    f"with dim 0 it has no output, so this {kind} would ignore it. "
+                    'Give it a dim, or output = "with_w"',
                 )
     dims = {spec.name: spec.dim for spec in specs if spec.dim}
     if MODELS[kind].pairs and len(set(dims.values())) > 1:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from pdtrain.check.histories import namespace_notices
 from pdtrain.check.host import check_descriptors
+from pdtrain.check.labels import resolve_labels, stopping_problems
 from pdtrain.check.metrics import metrics_problems
 from pdtrain.check.model import check_model, try_model
 from pdtrain.check.stream import as_stream, problems_without_follow, with_input_of
@@ -41,6 +42,7 @@ def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> CheckedRecipe
         stream, notices = as_stream(recipe)
         first = check_recipe(on_first_entry(stream), earlier)
         return CheckedRecipe(with_input_of(stream, first.recipe), notices + first.notices)
+    recipe = resolve_labels(recipe, earlier)
     problems = [*_setting_problems(recipe), *_empty_frozen_tables(recipe, earlier)]
     if earlier and recipe.model.classes is None and recipe.model.task == earlier.model.task:
         recipe = replace(recipe, model=replace(recipe.model, classes=earlier.model.classes))
@@ -116,13 +118,7 @@ def _setting_problems(recipe: Recipe) -> Iterator[Problem]:
         yield Problem(
             "train.early_stopping.patience", "early stopping needs data.eval or data.eval_fraction"
         )
-    if stopping.metric not in (None, *(metrics := recipe.target.stopping_metrics)):
-        yield Problem(
-            "train.early_stopping.metric",
-            f"a {recipe.target.objective} task has {', '.join(metrics)}, not {stopping.metric}",
-        )
-    if stopping.metric == "group_auc" and recipe.data.group is None:
-        yield Problem("train.early_stopping.metric", "group_auc needs data.group")
+    yield from stopping_problems(recipe)
     for key in ("failure_timeout", "join_timeout", "stall_timeout", "stop_timeout"):
         if seconds(getattr(cluster, key)) < 0.5:
             yield Problem(f"cluster.{key}", 'it must be at least "500ms"')

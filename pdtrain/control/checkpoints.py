@@ -14,6 +14,7 @@ from pdtrain.checkpoint.reader import Checkpoint, locate_checkpoint_or_job
 from pdtrain.control.client import ask
 from pdtrain.control.jobs import acquire_launch_lock, is_running
 from pdtrain.core.buckets import buckets_of
+from pdtrain.core.builtin.metrics import nested_by_label
 from pdtrain.core.errors import InputError, PdtrainError, did_you_mean
 from pdtrain.data.parse import key_rule
 from pdtrain.job.catalog import read_catalog
@@ -67,7 +68,8 @@ def describe(checkpoint: Checkpoint) -> dict[str, Any]:
             for name, rows in manifest.tables.items()
         },
         "history": [
-            {"step": each.step, "eval": each.metrics} for each in manifest.position.history
+            {"step": each.step, "eval": nested_by_label(each.metrics)}
+            for each in manifest.position.history
         ],
         "digest": checkpoint.digest(),
     }

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from pdtrain.core.arrays import F32, I32, U64, F32x2
+
+NO_MORE_LABELS = np.empty((0, 0), np.float32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,9 +43,15 @@ class Batch:
     values: F32  # optional, one per key; empty means that all are 1
     groups: U64  # optional, one per row: the key of its `data.group` column
     bad: list[BadRow] = field(default_factory=list)  # the rows that were left out
+    # Optional, rows × the labels after the first.
+    more_labels: F32x2 = field(default_factory=lambda: NO_MORE_LABELS)
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def label(self, number: int) -> F32:
+        """Return one of several labels, by its place in `data.label`."""
+        return np.ascontiguousarray(self.more_labels[:, number - 1]) if number else self.labels
 
     def rows(self, start: int, stop: int) -> "Batch":
         """Return some of the good rows."""
@@ -62,4 +72,5 @@ class Batch:
             offsets,
             self.values[keys],
             self.groups[rows],
+            more_labels=self.more_labels[rows],
         )

@@ -4,6 +4,7 @@ import os
 
 import msgspec
 
+from pdtrain.core.builtin.metrics import nested_by_label
 from pdtrain.job.bad_rows import deduplicate_bad_rows, warnings_of_missed
 from pdtrain.job.directory import JobDir
 from pdtrain.job.learning_curve import falling_metric
@@ -48,7 +49,7 @@ def write_result(job: JobDir, spec: JobSpec, record: Record) -> None:
         train_seconds=round(seconds, 6),
         examples_per_s=round(ending.examples / seconds, 1) if seconds else 0.0,
         checkpoint=checkpoint and checkpoint.removeprefix(f"{job.path}{os.sep}"),
-        eval=(history[-1].metrics or None) if history else None,
+        eval=(nested_by_label(history[-1].metrics) or None) if history else None,
         best_epoch=ending.best_epoch,
         warnings=[
             *spec.warnings,

@@ -31,7 +31,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     train_seconds: float
     examples_per_s: float
     checkpoint: str | None  # relative to the job directory, if it is in there
-    eval: dict[str, int | float | None] | None
+    eval: dict[str, Any] | None  # as `nested_by_label` gives it
     best_epoch: int | None = None
     warnings: list[DataWarning] | None = None  # always written; 0.1.0 wrote none
     source: SourceModel | None = None

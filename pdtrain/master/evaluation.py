@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from pdtrain.core.builtin.metrics import METRICS
+from pdtrain.core.builtin.metrics import METRICS, split_metric
 from pdtrain.core.progress import Epoch
 from pdtrain.models.objectives.tally import Tally
 from pdtrain.recipe.schema import Recipe
@@ -48,7 +48,7 @@ class Evaluation:
         """Return the result once every task is in."""
         if self.merged < self._tasks:
             return None
-        return self._tally.result() if self._tasks else {}
+        return self._tally.figures() if self._tasks else {}
 
 
 def best_epoch(history: Sequence[Epoch], recipe: Recipe) -> int | None:
@@ -58,7 +58,7 @@ def best_epoch(history: Sequence[Epoch], recipe: Recipe) -> int | None:
     best, best_value = None, float("-inf")
     for index, epoch in enumerate(history if rule.patience else ()):
         if (value := epoch.metrics.get(metric)) is not None:
-            value = -value if METRICS[metric].better == "lower" else value
+            value = -value if METRICS[split_metric(metric)[1]].better == "lower" else value
             if value > best_value + rule.min_delta:
                 best, best_value = index, value
     return best

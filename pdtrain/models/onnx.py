@@ -8,7 +8,7 @@ import numpy as np
 
 from pdtrain.core.arrays import F32
 from pdtrain.core.errors import InputError, import_extra
-from pdtrain.models.layers import dense, sparse
+from pdtrain.models.layers import dense, experts, sparse
 from pdtrain.models.layers.embedding_spec import EmbeddingSpec
 from pdtrain.models.layers.graph import Layer
 from pdtrain.models.network import Network
@@ -57,6 +57,10 @@ class _Builder:
 
     def columns(self, value: str, start: int, stop: int) -> str:
         return self.node("Slice", value, [start], [stop], [-1])
+
+    def split(self, value: str, layer: Layer, groups: int) -> str:
+        """Reshape a layer's output to [examples, groups, columns of a group]."""
+        return self.node("Reshape", value, [-1, groups, layer.width // groups])
 
     def rows(self, spec: EmbeddingSpec, start: int, stop: int) -> str:
         return self.columns(self.per_key(spec, "rows", spec.row_width), start, stop)
@@ -201,6 +205,24 @@ def _linear(layer: dense.Linear, build: _Builder, x: str) -> str:
         return build.node("Identity", bias[None])
     output = build.node("Gemm", x, build.tensors[layer.weight], bias)
     return build.node("Relu", output) if layer.relu else output
+
+
+@_emit.register
+def _grouped_linear(layer: experts.GroupedLinear, build: _Builder, x: str) -> str:
+    by_group = build.node(
+        "Transpose", build.split(x, layer.inputs[0], layer.groups), perm=[1, 0, 2]
+    )
+    products = build.node("MatMul", by_group, build.tensors[layer.weight])
+    joined = build.node("Flatten", build.node("Transpose", products, perm=[1, 0, 2]))
+    output = build.node("Add", joined, build.tensors[layer.bias])
+    return build.node("Relu", output) if layer.relu else output
+
+
+@_emit.register
+def _gated_mixture(layer: experts.GatedMixture, build: _Builder, x: str, gates: str) -> str:
+    logits = build.split(gates, layer.inputs[1], layer.inputs[1].width // layer.count)
+    by_expert = build.split(x, layer.inputs[0], layer.count)
+    return build.node("Flatten", build.node("MatMul", build.node("Softmax", logits), by_expert))
 
 
 @_emit.register

@@ -73,6 +73,24 @@ def dlrm(recipe: Recipe) -> list[Layer]:
     return [_deep(recipe, Concat("top", [vector, dots]))]
 
 
+def mmoe(recipe: Recipe) -> list[Layer]:
+    from pdtrain.models.layers.experts import GatedMixture
+
+    model, labels, x = recipe.model, recipe.logit_count, Embeddings(recipe, with_dense=True)
+    widths = model.expert_hidden or [-(-width // model.experts) for width in model.hidden]
+    experts = _hidden(recipe, x, widths, "experts_", model.experts)
+    gates = Linear("gates", x, labels * model.experts, zeroed=True)
+    mixed = GatedMixture("mixture", experts, gates, model.experts)
+    towers = _hidden(recipe, mixed, model.tower, "towers_", labels, is_split=True)
+    return [_linear("heads", towers, 1, labels, is_split=True)]
+
+
+def esmm(recipe: Recipe) -> list[Layer]:
+    hidden, labels = recipe.model.hidden, recipe.logit_count
+    towers = _hidden(recipe, Embeddings(recipe, with_dense=True), hidden, "towers_", labels)
+    return [_linear("heads", towers, 1, labels, is_split=bool(hidden))]
+
+
 def torch(recipe: Recipe) -> list[Layer]:
     import_extra("torch", "torch", 'model.kind = "torch"')
     from pdtrain.models.layers.torch_module import TorchLayer
@@ -81,7 +99,7 @@ def torch(recipe: Recipe) -> list[Layer]:
 
 
 def _wide(recipe: Recipe, x: Layer) -> list[Layer]:
-    if recipe.logit_count > 1:  # one `embed_w` cannot tell classes apart; a vector can
+    if recipe.logit_count > 1:  # one `embed_w` cannot tell classes or labels apart
         return [Linear("wide", x, recipe.logit_count)]
     dense, specs = Linear("wide", DenseInputs(recipe), 1, zeroed=True), embedding_specs(recipe)
     return [dense, FirstOrder(specs)] if specs else [dense]
@@ -101,10 +119,30 @@ def _deep(recipe: Recipe, x: Layer) -> Layer:
     return Linear(f"fc{len(hidden)}", _hidden(recipe, x, hidden, ""), recipe.logit_count)
 
 
-def _hidden(recipe: Recipe, x: Layer, widths: Sequence[int], prefix: str) -> Layer:
+def _linear(
+    name: str, x: Layer, width: int, groups: int, *, is_split: bool, relu: bool = False
+) -> Layer:
+    """Return `groups` layers side by side. Each reads all of `x`, or its own part of it."""
+    if groups == 1 or not is_split:
+        return Linear(name, x, groups * width, relu=relu)
+    from pdtrain.models.layers.experts import GroupedLinear
+
+    return GroupedLinear(name, x, groups, width, relu=relu)
+
+
+def _hidden(
+    recipe: Recipe,
+    x: Layer,
+    widths: Sequence[int],
+    prefix: str,
+    groups: int = 1,
+    *,
+    is_split: bool = False,
+) -> Layer:
     model = recipe.model
     for number, width in enumerate(widths):
-        x = Linear(f"{prefix}fc{number}", x, width, relu=not model.batch_norm)
+        name, relu = f"{prefix}fc{number}", not model.batch_norm
+        x = _linear(name, x, width, groups, is_split=is_split or number > 0, relu=relu)
         if model.batch_norm:
             x = BatchNormRelu(f"{prefix}norm{number}", x)
         if model.dropout:

@@ -11,6 +11,7 @@ import time
 from msgspec.structs import replace
 
 from pdtrain.control.jobs import copy_notice, has_processes
+from pdtrain.core.builtin.metrics import nested_by_label
 from pdtrain.job.directory import JobDir
 from pdtrain.job.learning_curve import read_tail
 from pdtrain.job.recipe import read_recipe
@@ -147,7 +148,7 @@ def _with_status(report: JobReport, status: Status, age: float, is_current: bool
         examples_per_s=status.examples_per_s if is_current else 0.0,
         train_seconds=status.train_seconds,
         loss=status.loss,
-        eval=(status.history[-1].metrics or None) if status.history else None,
+        eval=nested_by_label(status.history[-1].metrics if status.history else {}) or None,
         history=status.history,
         checkpoint=status.checkpoint,
         checkpoint_step=status.checkpoint_step,

@@ -1,6 +1,6 @@
 """What `stat` says of a job. The fields of `JobReport` are those of `stat --json`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -122,7 +122,7 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     train_seconds: float = 0.0
     loss: float | None = None
     loss_trend: tuple[float, ...] = ()
-    eval: dict[str, int | float | None] | None = None
+    eval: dict[str, Any] | None = None  # as in `result.json`
     history: tuple[Epoch, ...] = ()
     checkpoint: int | None = None
     checkpoint_step: int | None = None

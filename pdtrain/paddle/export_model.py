@@ -16,6 +16,7 @@ from pdtrain.data.parse.key_rule import key_rule
 from pdtrain.paddle.columns import PaddleColumns
 from pdtrain.paddle.dense_tensors import DENSE_FOLDER, encode_tensor, file_names, first_layer_inputs
 from pdtrain.paddle.import_model import DESCRIPTION, uses_cvm
+from pdtrain.recipe.load import to_tree
 from pdtrain.tables.row_chunks import RowChunk, select
 
 BUFFER_BYTES = 64 << 20
@@ -57,6 +58,8 @@ def export_paddle(checkpoint: Checkpoint, folder: Path, shards: int | None = Non
     }
     if units := recipe.data.label_units:
         description |= {"label_mean": units[0], "label_spread": units[1]}
+    if recipe.model.labels:
+        description["labels"] = to_tree(recipe.model)["labels"]
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
 
 

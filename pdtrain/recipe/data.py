@@ -10,6 +10,8 @@ Names = list[str]
 _Version = Annotated[int, limits(ge=0, le=10**12)]
 DeltaVersions = _Version | dict[str, _Version] | None
 Bins = list[float] | Literal["auto"] | Annotated[int, limits(ge=2, le=1024)]
+LabelScaling = Literal["auto"] | tuple[float, Annotated[float, limits(gt=0)]]
+Positive = str | int | list[str | int]
 Character = Annotated[str, limits(min_length=1, max_length=1)]
 
 MISSING = [
@@ -106,9 +108,12 @@ class Data(Section, frozen=True, kw_only=True):
         DeltaVersions, setting("free", "The same for `eval`. A table in both has one by default.")
     ] = None
     format: Annotated[Format | None, setting("new job", "Default: detected from the files.")] = None
-    label: Annotated[str | None, setting("new job", "The column to predict.")] = None
+    label: Annotated[
+        str | Annotated[Names, limits(min_length=1)] | None,
+        setting("new job", "The column to predict, or a list of [several](labels.md)."),
+    ] = None
     positive: Annotated[
-        str | int | list[str | int] | None,
+        Positive | None,
         setting(
             "new job",
             "`binary`: the label or labels that count as 1; all others count as 0. "
@@ -207,7 +212,7 @@ class Data(Section, frozen=True, kw_only=True):
         ),
     ] = None
     label_scaling: Annotated[
-        Literal["auto"] | tuple[float, Annotated[float, limits(gt=0)]] | None,
+        LabelScaling | None,
         setting(
             "fixed",
             "`regression`: `[mean, spread]`, or `auto` for a sample's. The model learns (label - "
@@ -362,6 +367,15 @@ class Data(Section, frozen=True, kw_only=True):
         return {name: bins for name, bins in self.buckets.items() if isinstance(bins, list)}
 
     @property
+    def labels(self) -> list[str]:
+        """The columns to predict."""
+        return [self.label] if isinstance(self.label, str) else self.label or []
+
+    @property
+    def first_label(self) -> str | None:
+        return next(iter(self.labels), None)
+
+    @property
     def label_units(self) -> tuple[float, float] | None:
         """In a resolved recipe that scales its label: the mean and the spread."""
         return self.label_scaling if isinstance(self.label_scaling, tuple) else None
@@ -381,7 +395,7 @@ class Data(Section, frozen=True, kw_only=True):
     @property
     def used_columns(self) -> list[str]:
         """In a resolved recipe: the inputs, and the columns of label, weight and group."""
-        return [*self.input_columns, *filter(None, [self.label, self.weight, self.group])]
+        return [*self.input_columns, *self.labels, *filter(None, [self.weight, self.group])]
 
     @property
     def dense_width(self) -> int:

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from pdtrain.core.builtin.models import ModelKind
+from pdtrain.recipe.data import LabelScaling, Positive
 from pdtrain.recipe.declare import Section, limits, list_default, setting
 
 ObjectiveName = Literal["binary", "regression", "multiclass"]
@@ -59,6 +60,33 @@ class Embedding(Section, frozen=True, kw_only=True):
     ] = None
 
 
+class Label(Section, frozen=True, kw_only=True):
+    """[model.labels.NAME]: how one of several labels is learnt."""
+
+    task: Annotated[
+        Literal["binary", "regression"] | None,
+        setting("fixed", "What is predicted. Default: `model.task`."),
+    ] = None
+    weight: Annotated[
+        float, limits(ge=0, le=1e6), setting("restore", "The factor of its loss in the model's.")
+    ] = 1.0
+    given: Annotated[
+        str | None,
+        setting(
+            "fixed",
+            "An earlier binary label. This one is trained and evaluated only on the rows where "
+            "that is 1, and may be missing in the others.",
+        ),
+    ] = None
+    positive: Annotated[
+        Positive | None, setting("fixed", "`binary`: what counts as 1, as in `data.positive`.")
+    ] = None
+    scaling: Annotated[
+        LabelScaling | None,
+        setting("fixed", "`regression`: as `data.label_scaling`. Default: `auto`."),
+    ] = None
+
+
 class Model(Section, frozen=True, kw_only=True):
     """[model]: the architecture and what it predicts."""
 
@@ -95,6 +123,20 @@ class Model(Section, frozen=True, kw_only=True):
         list[Width],
         setting("fixed", "`dlrm`: the hidden layers that turn the dense inputs into one vector."),
     ] = list_default([64])
+    experts: Annotated[
+        int, limits(ge=1, le=256), setting("fixed", "`mmoe`: the number of experts.")
+    ] = 4
+    expert_hidden: Annotated[
+        Annotated[list[Width], limits(min_length=1)] | None,
+        setting(
+            "fixed",
+            "`mmoe`: the widths of each expert's layers. Default: those of `hidden`, divided by "
+            "`experts`.",
+        ),
+    ] = None
+    tower: Annotated[
+        list[Width], setting("fixed", "`mmoe`: the widths of each label's own hidden layers.")
+    ] = list_default([32])
     file: Annotated[
         str | None, setting("restore", "`torch`: the Python file with your module.", path=True)
     ] = None
@@ -107,6 +149,9 @@ class Model(Section, frozen=True, kw_only=True):
     device: Annotated[
         Literal["cpu", "cuda"], setting("free", "`torch`: where trainers run the module.")
     ] = "cpu"
+    labels: Annotated[
+        dict[str, Label], setting("fixed", "With several labels: their settings, by name.")
+    ] = {}
     embeddings: Annotated[
         dict[str, Embedding],
         setting("new job", "Embeddings by name. Default: `features`, over all slots."),

@@ -12,7 +12,7 @@ from pdtrain.recipe.cluster import Cluster
 from pdtrain.recipe.data import Data
 from pdtrain.recipe.declare import Duration, Section, limits, setting
 from pdtrain.recipe.metrics import Metrics
-from pdtrain.recipe.model import Model
+from pdtrain.recipe.model import Label, Model
 from pdtrain.recipe.tables import Table
 from pdtrain.recipe.train import Train
 
@@ -93,8 +93,18 @@ class Recipe(Section, frozen=True, kw_only=True):
     @property
     def targets(self) -> list[Target]:
         """What the model is trained for."""
-        objective = MODELS[self.model.kind].objective or self.model.task
-        return [Target(self.data.label, objective, self.data.label_units)]
+        data, model, architecture = self.data, self.model, MODELS[self.model.kind]
+        if len(names := data.labels) < 2:
+            objective = architecture.objective or model.task
+            return [Target(data.first_label, objective, data.label_units, data.positive)]
+        targets = list[Target]()
+        for name in names:
+            label = model.labels.get(name, Label())
+            objective = (targets and architecture.later_objective) or label.task or model.task
+            units = label.scaling if isinstance(label.scaling, tuple) else None
+            given = names.index(label.given) if label.given in names else None
+            targets.append(Target(name, objective, units, label.positive, label.weight, given))
+        return targets
 
     @property
     def target(self) -> Target:
@@ -105,6 +115,11 @@ class Recipe(Section, frozen=True, kw_only=True):
     def logit_count(self) -> int:
         """The logits of a row: one for each label, or for each class."""
         return (self.model.classes or 2) if self.target.is_class else len(self.targets)
+
+    @property
+    def prediction_names(self) -> list[str]:
+        """In a resolved recipe: what each column of a prediction is for, a label or a class."""
+        return self.data.class_names or self.data.labels or ["prediction"]
 
     def threads_of_trainer(self, cores: int, *, is_whole_job_here: bool) -> int:
         """By default, those of a host's `cores` that a trainer has asked for or others leave."""

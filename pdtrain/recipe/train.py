@@ -1,16 +1,24 @@
 """The recipe's [train] section."""
 
+import json
 import math
 from typing import Annotated, Literal
 
-from pdtrain.core.builtin.metrics import StoppingMetric
+from pdtrain.core.builtin.metrics import STOPPING_METRICS
 from pdtrain.core.builtin.rules import DENSE_RULES, DenseRuleName
 from pdtrain.core.elementary import cosine, exp, log
-from pdtrain.recipe.declare import Section, limits, setting
+from pdtrain.recipe.declare import Section, limits, matching, setting
 
 Mode = Literal["sync", "async", "ssp", "geo"]
 DecayRate = Annotated[float, limits(ge=0, lt=1)]
 Count = Annotated[int, limits(ge=1)]
+StoppingMetric = Annotated[
+    str,
+    matching(
+        rf"^(.+\.)?({'|'.join(STOPPING_METRICS)})$",
+        f"one of {', '.join(map(json.dumps, STOPPING_METRICS))}",
+    ),
+]
 
 
 class Optimizer(Section, frozen=True, kw_only=True):
@@ -81,7 +89,11 @@ class EarlyStopping(Section, frozen=True, kw_only=True):
     ] = 0
     metric: Annotated[
         StoppingMetric | None,
-        setting("restore", "What to watch. Default: `auc`, `rmse` or `accuracy`, by the task."),
+        setting(
+            "restore",
+            "What to watch. Default: `auc`, `rmse` or `accuracy`, by the task. Of several labels "
+            "it is the first's, unless it is written as in `buy.auc`.",
+        ),
     ] = None
     min_delta: Annotated[
         float, limits(ge=0), setting("restore", "The least gain that counts as better.")

@@ -71,6 +71,7 @@ def write_export(
     recipe, saved, dense = checkpoint.recipe, checkpoint.manifest, checkpoint.dense()[0]
     network: dict[str, Any] = {"settings": to_tree(recipe.model)}
     del network["settings"]["embeddings"]
+    network["predictions"] = recipe.prediction_names
     if format == "onnx":
         graph, inputs = to_onnx(recipe, dense)
         files.write(files.join(folder, NETWORK), graph)

@@ -57,7 +57,7 @@ class Predictor:
         self._warnings = WarningLog(lambda each: warnings.warn(each.text, stacklevel=4))
 
     def predict(self, rows: object, *, shared: Mapping[str, object] | None = None) -> F32:
-        """Return a prediction for each row: [rows], or [rows, classes] for a multiclass model.
+        """Return a prediction for each row: [rows], or else [rows, labels] or [rows, classes].
 
         `rows` is a pandas or Polars frame, an Arrow table, a dict of columns, or mappings from
         column names to values. The `shared` values hold for every row.

@@ -35,6 +35,15 @@ class ScoringListener(Protocol):
         """Take a bad row that was skipped."""
 
 
+def header_line(predictor: Predictor, keep: Sequence[str]) -> bytes:
+    """Name the columns of `predict_lines`. A prediction gives way to a kept column of its name."""
+    names = [
+        f"{name}_predicted" if name in keep else name for name in predictor.recipe.prediction_names
+    ]
+    line = "\t".join(name.translate(_ESCAPES) for name in [*keep, *names])
+    return f"{line}\n".encode(errors="surrogateescape")
+
+
 def predict_lines(
     predictor: Predictor,
     paths: Sequence[str],

@@ -38,7 +38,7 @@ def open_datasets(job: JobDir, spec: JobSpec, recipe: Recipe) -> ReadWindow:
         if rows.missed and epoch == 0:
             digest = _pinned_digest(job) if part == "eval" else None
             window = rows.window.number if rows.window else 0
-            append_missed(job, digest, task, window, recipe.data.label, rows.missed)
+            append_missed(job, digest, task, window, recipe.data.first_label, rows.missed)
         return rows
 
     return read

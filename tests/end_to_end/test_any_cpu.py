@@ -36,13 +36,21 @@ l2_embeddings = 0.001
 schedule = { decay = "cosine", end_step = 10 }
 """
 CASES = {kind: {"model__kind": kind} for kind in BUILT_IN} | {
+    "mmoe": {
+        "model__kind": "mmoe",
+        "data__label": ["click", "buy", "rating"],
+        "model__labels__rating__task": "regression",
+        "model__labels__rating__given": "click",
+        "model__labels__buy__weight": 0.3,
+    },
+    "esmm": {"model__kind": "esmm", "data__label": ["click", "buy"]},
     "multiclass-cvm": {
         "model__kind": "deepfm",
         "model__task": "multiclass",
         "data__label": "rating",
         "model__embeddings__features__output": "cvm",
         "train__schedule__decay": "exponential",
-    }
+    },
 }
 # What numpy, BLAS and libm would choose on the oldest CPU that they support.
 OLD_LIBRARIES = {
@@ -60,12 +68,13 @@ NARROWER_VECTORS = {
 def model_of(tmp_path_factory):
     """Train a case under some variables, and return its digest and its fitted scaling."""
     with Site(tmp_path_factory.mktemp("any-cpu")) as site:
-        draw, lines = random.Random(0), ["click,rating,price,age,user,item,tags"]
+        draw, lines = random.Random(0), ["click,buy,rating,price,age,user,item,tags"]
         for _ in range(6000):
             dense = f"{draw.lognormvariate(0, 2):.4f},{draw.randrange(90)}"
             tags = "^".join(f"t{draw.randrange(20)}" for _ in range(draw.randrange(4)))
             ids = f"u{int(3000 * draw.random() ** 3)},i{draw.randrange(50)},{tags}"
-            lines.append(f"{draw.randrange(2)},{draw.randrange(3)},{dense},{ids}")
+            labels = draw.choice(["0,0", "0,0", "1,0", "1,1"])
+            lines.append(f"{labels},{draw.randrange(3)},{dense},{ids}")
         (site.path / "train.csv").write_text("\n".join(lines) + "\n")
         (site.path / "recipe.toml").write_text(RECIPE)
 

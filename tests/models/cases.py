@@ -12,6 +12,12 @@ from pdtrain.telemetry.timers import Timers
 
 BUILT_IN = [kind for kind in MODELS if kind != "torch"]
 SLOTS = ["a", "b", "c", "d"]
+MIXED = {
+    "click": {},
+    "spent": {"task": "regression", "scaling": [0.5, 2.0], "given": "click", "weight": 0.25},
+    "like": {"weight": 3.0},
+}
+FUNNEL = {"click": {"weight": 0.5}, "cart": {}, "buy": {"given": "click", "weight": 2.0}}
 
 
 def embedding(slots, dim, table, output="vector", pooling="sum", **more):
@@ -24,6 +30,10 @@ def make_recipe(kind, *, embeddings=None, dense=3, slots=SLOTS, data=(), train=(
         embeddings = {"features": embedding(slots, 9, "features")} if slots else {}
     if model.get("task") == "multiclass":
         model.setdefault("classes", 3)
+    if MODELS[kind].several_labels and "labels" not in model:
+        model["labels"] = FUNNEL if kind == "esmm" else MIXED
+    if "labels" in model:
+        data = {"label": list(model["labels"]), **dict(data)}
     columns = {"dense": [f"x{number}" for number in range(dense)], "sparse": list(slots)}
     return from_tree(
         {
@@ -73,7 +83,7 @@ def make_batch(recipe, rows=24, *, ragged=False, seed=0, distinct=40):
     labels = random.integers(0, recipe.model.classes or 2, rows)
     if recipe.model.task == "regression":
         labels = random.normal(size=rows)
-    return Batch(
+    batch = Batch(
         labels=labels.astype(np.float32),
         weights=random.uniform(0.5, 2, rows * ragged).astype(np.float32),
         dense=random.normal(size=(rows, recipe.data.dense_width)).astype(np.float32),
@@ -82,6 +92,13 @@ def make_batch(recipe, rows=24, *, ragged=False, seed=0, distinct=40):
         values=random.uniform(-1, 1.5, len(keys) * ragged).astype(np.float32),
         groups=np.empty(0, np.uint64),
     )
+    if len(recipe.targets) > 1:
+        columns = [labels]
+        for target in recipe.targets[1:]:
+            drawn = random.normal(size=rows) if target.is_number else random.random(rows) < 0.7
+            columns.append(drawn * columns[-1] if target.kind.is_stage else drawn)
+        batch.more_labels = np.column_stack(columns[1:]).astype(np.float32)
+    return batch
 
 
 def row_of(key, table, width):
@@ -120,6 +137,10 @@ def variants():
         several = several_embeddings(kind)
         cases[kind] = (make_recipe(kind), False)
         cases[f"{kind}-ragged"] = (make_recipe(kind, embeddings=several), True)
+        if MODELS[kind].several_labels:
+            cases[f"{kind}-batch-norm"] = (make_recipe(kind, batch_norm=True), True)
+            continue
+        cases[f"{kind}-labels"] = (make_recipe(kind, labels=MIXED), kind != "dnn")
         cases[f"{kind}-multiclass"] = (make_recipe(kind, task="multiclass"), True)
         cases[f"{kind}-no-dense"] = (make_recipe(kind, dense=0, task="regression"), False)
     for kind in ("lr", "deepfm", "dcn_v2"):
@@ -129,6 +150,10 @@ def variants():
     for kind in ("deepfm", "dcn_v2", "dlrm"):
         cases[f"{kind}-attention"] = (make_recipe(kind, embeddings=histories()), True)
     cases["dnn-attention"] = (make_recipe("dnn", embeddings=histories(9, "cvm")), False)
+    cases["mmoe-no-towers"] = (make_recipe("mmoe", tower=[], expert_hidden=[17, 9, 3]), False)
+    cases["mmoe-one-expert"] = (make_recipe("mmoe", experts=1, tower=[6, 4]), False)
+    cases["mmoe-attention"] = (make_recipe("mmoe", embeddings=histories()), True)
+    cases["esmm-no-hidden"] = (make_recipe("esmm", hidden=[]), False)
     cases["lr-dim-0"] = (make_recipe("lr", embeddings={"w": embedding(SLOTS, 0, "w")}), True)
     cases["fm-one-slot"] = (make_recipe("fm", slots=["a"]), True)
     cases["dnn-no-hidden"] = (make_recipe("dnn", hidden=[]), False)

@@ -33,6 +33,8 @@ class Reference:
         self.running = {}
 
     def loss(self, batch):
+        if self.model.labels:
+            return self.loss_of_labels(batch)
         logits, labels = self.logits(batch, True), torch.tensor(batch.labels).double()
         if self.model.task == "multiclass":
             losses = functional.cross_entropy(logits, labels.long(), reduction="none")
@@ -46,12 +48,42 @@ class Reference:
 
     def predict(self, batch):
         logits = self.logits(batch, False).detach()
+        if self.model.labels:
+            return torch.stack([*self.by_label(logits, False).values()], 1).numpy()
         by_objective = {
             "binary": logits.sigmoid(),
             "multiclass": logits.softmax(1),
             "regression": logits,
         }
         return by_objective[self.model.task].numpy()
+
+    def by_label(self, logits, training):
+        """Training sees a scaled number, and a funnel's chances from its start."""
+        names, predicted = list(self.model.labels), {}
+        for number, (name, label) in enumerate(self.model.labels.items()):
+            if label.task == "regression":
+                mean, spread = (0, 1) if training else label.scaling
+                predicted[name] = logits[:, number] * spread + mean
+            elif self.model.kind == "esmm":
+                first = names.index(label.given) + 1 if label.given and not training else 0
+                predicted[name] = logits[:, first : number + 1].sigmoid().prod(1)
+            else:
+                predicted[name] = logits[:, number].sigmoid()
+        return predicted
+
+    def loss_of_labels(self, batch):
+        columns = torch.tensor(np.column_stack([batch.labels, batch.more_labels])).double().T
+        truth, total = dict(zip(self.model.labels, columns, strict=True)), 0
+        for name, predicted in self.by_label(self.logits(batch, True), True).items():
+            label = self.model.labels[name]
+            if label.task == "regression":
+                losses = (predicted - (truth[name] - label.scaling[0]) / label.scaling[1]) ** 2
+            else:
+                losses = functional.binary_cross_entropy(predicted, truth[name], reduction="none")
+            if label.given and self.model.kind != "esmm":
+                losses = losses * truth[label.given]
+            total = total + label.weight * losses
+        return (total * torch.tensor(batch.weights) if len(batch.weights) else total).sum()
 
     def logits(self, batch, training):
         self.training = training
@@ -60,20 +92,25 @@ class Reference:
             *(self.example(batch, row) for row in range(len(batch))), strict=True
         )
         fields = [torch.stack(column) for column in zip(*fields, strict=True)]
-        x, is_multiclass = torch.cat([*fields, dense], 1), self.model.task == "multiclass"
+        x = torch.cat([*fields, dense], 1)
+        has_several_logits = self.model.task == "multiclass" or self.model.labels
+        if kind == "mmoe":
+            return self.mmoe(x)
+        if kind == "esmm":
+            return self.towers([x] * len(self.model.labels), len(self.model.hidden))
         if kind == "dcn_v2":
             return self.dcn_v2(x)
         if kind == "dlrm":
             return self.dlrm(fields, dense)
         total = self.deep(x) if kind in ("dnn", "wide_deep", "deepfm") else 0
-        if kind != "dnn" and is_multiclass:
+        if kind != "dnn" and has_several_logits:
             total = total + self.linear("wide", x)
         elif kind != "dnn":
             total = total + self.linear("wide", dense) + torch.stack(first_order)[:, None]
         if kind in ("fm", "deepfm") and fields:
             pairs = torch.stack(pairs)
             total = total + (
-                self.linear("pairs_head", pairs) if is_multiclass else pairs.sum(1)[:, None]
+                self.linear("pairs_head", pairs) if has_several_logits else pairs.sum(1)[:, None]
             )
         return total
 
@@ -120,22 +157,48 @@ class Reference:
 
     def hidden(self, x, layers, prefix=""):
         for number in range(layers):
-            x = self.linear(f"{prefix}fc{number}", x)
-            if self.model.batch_norm:
-                name = f"{prefix}norm{number}"
-                running = {
-                    f"{name}.{each}": self.tensors[f"{name}.{each}"].detach().clone()
-                    for each in ("mean", "variance")
-                }
-                affine = self.tensors[f"{name}.scale"], self.tensors[f"{name}.shift"]
-                x = functional.batch_norm(x, *running.values(), *affine, self.training)
-                self.running |= running
-            x = x.relu()
+            x = self.activated(self.linear(f"{prefix}fc{number}", x), f"{prefix}norm{number}")
         return x
+
+    def activated(self, x, name):
+        if self.model.batch_norm:
+            running = {
+                f"{name}.{each}": self.tensors[f"{name}.{each}"].detach().clone()
+                for each in ("mean", "variance")
+            }
+            affine = self.tensors[f"{name}.scale"], self.tensors[f"{name}.shift"]
+            x = functional.batch_norm(x, *running.values(), *affine, self.training)
+            self.running |= running
+        return x.relu()
 
     def deep(self, x):
         layers = len(self.model.hidden)
         return self.linear(f"fc{layers}", self.hidden(x, layers))
+
+    def side_by_side(self, name, xs):
+        """One linear layer for each of `xs`, cut out of the tensors that they share."""
+        weights = self.tensors[f"{name}.weight"]
+        weights = weights if weights.dim() == 3 else weights.chunk(len(xs), 1)
+        parts = zip(xs, weights, self.tensors[f"{name}.bias"].chunk(len(xs)), strict=True)
+        return torch.cat([x @ weight + bias for x, weight, bias in parts], 1)
+
+    def mlps(self, xs, layers, prefix):
+        for number in range(layers):
+            x = self.activated(
+                self.side_by_side(f"{prefix}fc{number}", xs), f"{prefix}norm{number}"
+            )
+            xs = x.chunk(len(xs), 1)
+        return xs
+
+    def towers(self, xs, layers):
+        return self.side_by_side("heads", self.mlps(xs, layers, "towers_"))
+
+    def mmoe(self, x):
+        layers = len(self.model.expert_hidden or self.model.hidden)
+        experts = torch.stack(self.mlps([x] * self.model.experts, layers, "experts_"), 1)
+        gates = self.linear("gates", x).chunk(len(self.model.labels), 1)
+        mixed = [(gate.softmax(1)[:, :, None] * experts).sum(1) for gate in gates]
+        return self.towers(mixed, len(self.model.tower))
 
     def dcn_v2(self, first):
         x = first

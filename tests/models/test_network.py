@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from pdtrain.core.builtin.models import MODELS
 from pdtrain.models.network import Network, PulledParameters
 from pdtrain.recipe.load import with_overrides
 from pdtrain.telemetry.timers import Timers
@@ -93,8 +94,11 @@ def test_no_bit_depends_on_pservers_key_order_alignment_or_earlier_batches(kind,
         assert used.predict(batch, lookup, pulled).tobytes() == predictions.tobytes()
 
 
-@pytest.mark.parametrize("kind", BUILT_IN)
-@pytest.mark.parametrize("task", ["binary", "multiclass"])
+@pytest.mark.parametrize(
+    ("kind", "task"),
+    [(kind, "binary") for kind in BUILT_IN]
+    + [(kind, "multiclass") for kind in BUILT_IN if not MODELS[kind].several_labels],
+)
 def test_a_row_alone_gets_the_bits_that_it_gets_in_a_batch(kind, task):
     embeddings = several_embeddings(kind)
     recipe = make_recipe(kind, embeddings=embeddings, hidden=[300, 70], batch_norm=True, task=task)

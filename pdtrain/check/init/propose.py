@@ -21,6 +21,7 @@ from pdtrain.check.init.files import (
 )
 from pdtrain.check.init.objective import LabelGuess, find_label, guess_objective, labels_as_numbers
 from pdtrain.check.init.sections import hold_out, input_keys, model_and_train
+from pdtrain.check.init.several_labels import add_labels, guess_labels
 from pdtrain.check.recipe import check_recipe
 from pdtrain.core.errors import InputError, Problem, RecipeError
 from pdtrain.data.formats.column_names import ColumnIndex, list_names
@@ -58,12 +59,12 @@ class RecipeProposal:
 
 
 def write_recipe(
-    files: Sequence[str], label: str | None, output: Path, overrides: Sequence[str] = ()
+    files: Sequence[str], labels: Sequence[str], output: Path, overrides: Sequence[str] = ()
 ) -> RecipeProposal:
     """Write a recipe for the files to `output`, which must not exist."""
     if os.path.lexists(output):
         raise InputError(f"{output} already exists; remove it, or choose another with --output")
-    proposal = propose(files, label, output.parent, overrides)
+    proposal = propose(files, labels, output.parent, overrides)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         with open(output, "xb") as file:
@@ -75,7 +76,7 @@ def write_recipe(
 
 @one_listing()
 def propose(
-    files: Sequence[str], label: str | None, folder: Path, overrides: Sequence[str] = ()
+    files: Sequence[str], labels: Sequence[str], folder: Path, overrides: Sequence[str] = ()
 ) -> RecipeProposal:
     """Draft a recipe that is to be saved in `folder`, and check it against the files."""
     settings, chosen = load_overrides(overrides), choose_files(files)
@@ -83,7 +84,7 @@ def propose(
     tree: Tree = {"data": {"train": chosen.train}}
     merge_trees(tree, copy.deepcopy(settings))
     asked, own = from_tree(tree), settings.get("data", {})
-    if "train" in own or (label and "label" in own):
+    if "train" in own or (labels and "label" in own):
         key, place = ("train", "FILE...") if "train" in own else ("label", "--label")
         raise InputError(f"--set data.{key}: {place} already says that; leave one of them out")
     if "eval" in own or asked.data.eval_fraction:
@@ -97,26 +98,33 @@ def propose(
             asked.data,
             train=expand_paths(chosen.train),
             eval=chosen.eval or asked.data.eval,
-            label=label or asked.data.label,
+            label=list(dict.fromkeys(labels)) or asked.data.label,
         )
     )
-    label = find_label(data.label, data, sample)
-    task = settings.get("model", {}).get("task") or ("binary" if "positive" in own else None)
-    objective = guess_objective(label, sample.label_counts(label), task)
+    named: Sequence[str | None] = data.labels or [None]
+    labels = list(dict.fromkeys(find_label(each, data, sample) for each in named))
+    label, model = labels[0], settings.get("model", {})
+    if len(labels) > 1:
+        objectives = guess_labels(labels, sample, model)
+    else:
+        task = model.get("task") or ("binary" if "positive" in own else None)
+        objectives = [guess_objective(label, sample.label_counts(label), task)]
     choose_eval(chosen, asked.data, sample, label)
     data = replace(data, eval=asked.data.eval)
 
-    columns = [name for name in sample.columns if name not in sample.idle_partitions - {label}]
-    labels = labels_as_numbers(sample, objective)
-    guesses = {name: advise_role(sample, name, labels) for name in columns if name != label}
+    columns = [name for name in sample.columns if name not in sample.idle_partitions - {*labels}]
+    numbers = labels_as_numbers(sample, objectives[0])
+    guesses = {name: advise_role(sample, name, numbers) for name in columns if name not in labels}
     guesses = _with_roles_set(guesses, asked.data)
     rows = estimate_lines(as_list(data.train))
-    keys = _data_keys(chosen, data, sample, objective, rows)
+    keys = _data_keys(chosen, data, sample, objectives, rows)
     keys |= input_keys(sample, guesses, rows)
     draft: Draft = {"data": keys}
     apply_settings(draft, {"data": own})
     slots = [name for name, guess in guesses.items() if guess.role == "sparse"]
-    draft |= model_and_train(sample, keys, asked, objective.task, slots, rows)
+    draft |= model_and_train(sample, keys, asked, objectives[0].task, slots, rows)
+    if len(labels) > 1:
+        chosen.notices += add_labels(draft, objectives, sample)
     apply_settings(draft, {name: each for name, each in settings.items() if name != "data"})
 
     notices, problems = _check(from_tree(tree_of(draft)))
@@ -127,7 +135,8 @@ def propose(
         )
     for key in {"train", "eval"} & keys.keys():
         keys[key] = relative_paths(as_list(keys[key][0]), folder), keys[key][1]
-    found = {label: ("label", objective.reason)} | {n: each[:2] for n, each in guesses.items()}
+    found = {each.label: ("label", each.reason) for each in objectives}
+    found |= {name: each[:2] for name, each in guesses.items()}
     if data.format in ("vw", "libsvm"):
         found["weight"] = _WEIGHT
     findings = [
@@ -173,7 +182,7 @@ def _with_roles_set(guesses: dict[str, RoleGuess], data: Data) -> dict[str, Role
 
 
 def _data_keys(
-    chosen: ChosenFiles, data: Data, sample: Sample, objective: LabelGuess, rows: int
+    chosen: ChosenFiles, data: Data, sample: Sample, objectives: list[LabelGuess], rows: int
 ) -> Keys:
     keys: Keys = {"format": (data.format, ""), "train": (chosen.train, "")}
     if chosen.eval:
@@ -181,6 +190,9 @@ def _data_keys(
     elif not data.eval:
         keys |= hold_out(rows)
     unnamed = "columns without names are c1, c2, ..." * has_unnamed_columns(sample)
+    if len(objectives) > 1:
+        return keys | {"label": ([each.label for each in objectives], unnamed)}
+    objective = objectives[0]
     keys["label"] = objective.label, unnamed
     if objective.positive:
         keys["positive"] = objective.positive, "the rarer label counts as 1"

@@ -156,7 +156,7 @@ def _show_checkpoint(facts: dict[str, Any]) -> None:
     show(f"{facts['model']} with {facts['dense_parameters']:,} dense parameters")
     for number, epoch in enumerate(facts["history"], start=1):
         if epoch["eval"]:
-            show(f"epoch {number}: {metrics_text(epoch['eval'])}")
+            show(metrics_text(epoch["eval"], f"epoch {number}: "))
     tables = table("table", "rows", "dim", "accessor", right=("rows", "dim"))
     for name, each in facts["tables"].items():
         tables.add_row(plain(name), f"{each['rows']:,}", str(each["dim"]), each["accessor"])

@@ -24,7 +24,8 @@ def init(
         ),
     ],
     label: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="The column to predict.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The column to predict. Repeat it for several."),
     ] = None,
     overrides: Overrides = None,
     output: Annotated[
@@ -32,17 +33,11 @@ def init(
     ] = Path("recipe.toml"),
 ) -> None:
     """Look at data files, and write a recipe that fits them."""
-    if len(labels := list(dict.fromkeys(label or ()))) > 1:
-        raise InputError(
-            f"--label is given {len(labels)} times ({', '.join(labels)}), but a model predicts one "
-            "column. Write a recipe for each, and leave the other labels out with "
-            """--set 'data.ignore=["COLUMN"]'"""
-        )
     from pdtrain.check.init.propose import write_recipe
 
     announce_compilation()
     with WarningLog() as log:
-        proposal = write_recipe(files, labels[0] if labels else None, output, overrides or ())
+        proposal = write_recipe(files, label or (), output, overrides or ())
     columns = table("column", "taken for", "why", "examples", title=f"{proposal.format} data")
     for name, role, reason, examples in proposal.findings[:_SHOWN_COLUMNS]:
         short = ", ".join(text if len(text) <= 20 else text[:19] + "…" for text in examples)

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import itertools
 import os
 import signal
 import sys
@@ -53,13 +54,16 @@ def predict(
     output: Annotated[
         str, typer.Option(metavar="FILE", help="Where to write; - is standard output.")
     ] = "-",
+    header: Annotated[
+        bool, typer.Option("--header", help="Begin with a line that names the columns.")
+    ] = False,
     max_bad_rows: MaxBadRows = None,
     model_file: ModelFile = None,
 ) -> None:
     """Write a prediction for each row of some files."""
     if output == "-":
         require_standard_output("redirect it, or name a file with --output")
-    from pdtrain.serving.scoring import check_output, predict_lines, write_lines
+    from pdtrain.serving.scoring import check_output, header_line, predict_lines, write_lines
 
     check_output(output, files)
     predictor = pdtrain.load(checkpoint, model_file=model_file)
@@ -68,7 +72,10 @@ def predict(
         # A bar would garble predictions that go to the same screen.
         with showing_progress("predict", bar=not to_terminal) as watcher:
             lines = predict_lines(predictor, files, keep or [], max_bad_rows, watcher)
-            write_lines(output, map(_for_terminal, lines) if to_terminal and keep else lines)
+            if header:
+                lines = itertools.chain([header_line(predictor, keep or [])], lines)
+            has_text = to_terminal and (keep or header)
+            write_lines(output, map(_for_terminal, lines) if has_text else lines)
     except BrokenPipeError:
         # The reader has seen enough. Without this, Python's last flush would complain too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pdtrain.core.builtin.metrics import METRICS
+from pdtrain.core.builtin.metrics import METRICS, nested_by_label
 from pdtrain.core.data_warning import DataWarning
 from pdtrain.core.errors import InputError, PdtrainError, RecipeError
 
@@ -125,16 +125,27 @@ def short_path(location: str) -> str:
     return location.removeprefix(os.path.join(os.getcwd(), ""))
 
 
-def metrics_text(metrics: dict[str, int | float | None]) -> str:
-    """Return an evaluation as in "AUC 0.7712, logloss 0.4711 on 100,000 rows"."""
+def metrics_text(metrics: Mapping[str, Any], title: str = "") -> str:
+    """Return an evaluation as in "AUC 0.7712, logloss 0.4711 on 100,000 rows".
+
+    One of several labels has a line for each, and those stand below one another behind the `title`.
+    """
+    nested = nested_by_label(metrics)
+    bad = f" ({metrics['bad_rows']:,} bad)" if metrics.get("bad_rows") else ""
+    if "labels" not in nested:
+        return title + _figures_text(nested) + bad
+    first, *rest = (f"{name}: {_figures_text(each)}" for name, each in nested["labels"].items())
+    return ("\n" + " " * len(title)).join([title + first + bad, *rest])
+
+
+def _figures_text(metrics: Mapping[str, Any]) -> str:
     names = {name: metric.label for name, metric in METRICS.items()}
     figures = ", ".join(
         f"{names.get(name, name)} {'undefined' if value is None else format(value, '.4f')}"
         for name, value in metrics.items()
         if not name.endswith("rows")
     )
-    bad = f" ({metrics['bad_rows']:,} bad)" if metrics.get("bad_rows") else ""
-    return f"{figures} on {metrics['rows']:,} rows{bad}"
+    return f"{figures} on {metrics['rows']:,} rows"
 
 
 def require_standard_output(fix: str) -> None:

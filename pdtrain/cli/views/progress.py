@@ -21,7 +21,7 @@ from pdtrain.cli.views.output import (
     show,
     show_error,
 )
-from pdtrain.core.builtin.metrics import METRICS
+from pdtrain.core.builtin.metrics import METRICS, nested_by_label
 from pdtrain.core.builtin.objectives import MAIN_METRICS
 from pdtrain.core.data_warning import DataWarning
 from pdtrain.core.errors import PdtrainError
@@ -68,8 +68,11 @@ class ProgressView:
             figures = [f"step {epoch.step:,}"]
             loss = loss_of_last_epoch(status.history[:number])
             figures += [f"mean loss {loss:.4f}"] if loss is not None else []
-            figures += [f"eval {metrics_text(epoch.metrics)}"] if epoch.metrics else []
-            say(f"epoch {number}/{status.epochs} done: {', '.join(figures)}")
+            done = f"epoch {number}/{status.epochs} done: {', '.join(figures)}"
+            if "labels" in nested_by_label(epoch.metrics):
+                say(f"{done}\n{metrics_text(epoch.metrics, '  eval ')}")
+            else:
+                say(metrics_text(epoch.metrics, f"{done}, eval ") if epoch.metrics else done)
         self._epochs = len(status.history)
         for notice in status.notices:
             if notice not in self._shown_notices:
@@ -144,9 +147,9 @@ def show_result(job: JobDir, shown: Sequence[DataWarning] = ()) -> int:
     summary = f"{result.steps:,} steps, {result.examples:,} examples {speed}"
     show("; ".join([f"{result.state}: {summary}", *extras]), "bold")
     if result.eval:
-        show(f"eval: {metrics_text(result.eval)}", "bold green")
+        show(metrics_text(result.eval, "eval: "), "bold green")
     if result.source_eval:
-        show(f"source: {metrics_text(result.source_eval)}")
+        show(metrics_text(result.source_eval, "source: "))
     if checkpoint := result.checkpoint:
         path = checkpoint if "://" in checkpoint else os.path.join(str(job), checkpoint)
         show(f"checkpoint: {path}")

@@ -94,10 +94,19 @@ def _lines(report: JobReport) -> Iterator[tuple[str, str]]:
     if report.loss is not None:
         yield "loss", f"{report.loss:.4f} {_trend(report.loss_trend)}"
     if report.eval:
-        lead = next((name for name in MAIN_METRICS if name in report.eval), "")
-        scores = [each for epoch in report.history if (each := epoch.metrics.get(lead)) is not None]
-        first, comma, rest = metrics_text(report.eval).partition(", ")
-        yield "eval", f"{first} {_trend(scores[-8:])}".rstrip() + comma + rest
+        labels = report.eval.get("labels") or {None: report.eval}
+        lines = []
+        for (label, figures), line in zip(
+            labels.items(), metrics_text(report.eval).split("\n"), strict=False
+        ):
+            lead = next((name for name in MAIN_METRICS if name in figures), "")
+            scores = [
+                each.metrics.get(f"{label}.{lead}" if label else lead) for each in report.history
+            ]
+            first, comma, rest = line.partition(", ")
+            trend = _trend([each for each in scores if each is not None][-8:])
+            lines.append(f"{first} {trend}".rstrip() + comma + rest)
+        yield "eval", "\n".join(lines)
     saved = "none"
     if report.checkpoint is not None:
         saved = f"{report.checkpoint:06d} at step {report.checkpoint_step or 0:,}"

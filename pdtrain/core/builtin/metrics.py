@@ -1,6 +1,7 @@
 """The metrics. Each objective in `objectives.py` names its own."""
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 
 class Metric(NamedTuple):
@@ -19,9 +20,23 @@ METRICS = {
     "mae": Metric("MAE"),
     "accuracy": Metric("accuracy", "higher"),
 }
-_STOPPING_METRICS = [name for name, metric in METRICS.items() if metric.better]
+STOPPING_METRICS = [name for name, metric in METRICS.items() if metric.better]
 
-if TYPE_CHECKING:  # mypy cannot read a computed Literal
-    StoppingMetric = str
-else:
-    StoppingMetric = Literal[*_STOPPING_METRICS]
+# One evaluation's figures by name. Those of several labels are also there as "LABEL.NAME".
+Figures = dict[str, int | float | None]
+
+
+def split_metric(name: str) -> tuple[str | None, str]:
+    """Return the label of a name such as "buy.auc", or None if it has none, and the metric."""
+    label, dot, metric = name.rpartition(".")
+    return label if dot else None, metric
+
+
+def nested_by_label(figures: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the figures as results hold them: those of several labels by label, under `labels`."""
+    nested: dict[str, Any] = {}
+    for name, value in figures.items():
+        label, metric = split_metric(name)
+        table = nested if label is None else nested.setdefault("labels", {}).setdefault(label, {})
+        table[metric] = value
+    return nested

@@ -14,6 +14,8 @@ class Architecture(NamedTuple):
     hidden: bool = False  # it has hidden layers, so `dropout` and `batch_norm` apply
     paddle_fc0: bool = False  # the first of those reads the embeddings, as Paddle's fc_0 does
     objective: str | None = None  # the one that it always has, in place of `model.task`
+    later_objective: str | None = None  # likewise, for its labels after the first
+    several_labels: bool = False  # it needs two or more
 
 
 MODELS = {
@@ -24,6 +26,8 @@ MODELS = {
     "deepfm": Architecture(linear=True, pairs=True, hidden=True, paddle_fc0=True),
     "dcn_v2": Architecture(hidden=True),
     "dlrm": Architecture(hidden=True),
+    "mmoe": Architecture(hidden=True, several_labels=True),
+    "esmm": Architecture(hidden=True, later_objective="funnel", several_labels=True),
     "torch": Architecture(),
 }
 

@@ -15,10 +15,13 @@ class ObjectiveKind(NamedTuple):
     # In the order of a result. The first is the main one: progress lines show it, and early
     # stopping watches it by default. A result has `group_auc` only where the rows have groups.
     metrics: tuple[str, ...]
+    is_stage: bool = False  # its label can be 1 only where the label before it is
 
 
+_OF_A_FLAG = ("auc", "logloss", "calibration", "group_auc")
 OBJECTIVES = {
-    "binary": ObjectiveKind("flag", ("auc", "logloss", "calibration", "group_auc")),
+    "binary": ObjectiveKind("flag", _OF_A_FLAG),
+    "funnel": ObjectiveKind("flag", _OF_A_FLAG, is_stage=True),
     "regression": ObjectiveKind("number", ("rmse", "mae")),
     "multiclass": ObjectiveKind("class", ("accuracy", "logloss")),
 }
@@ -31,6 +34,9 @@ class Target(NamedTuple):
     label: str | None  # the column
     objective: str
     units: tuple[float, float] | None = None  # the mean and spread that scale a number
+    positive: str | int | list[str | int] | None = None  # what counts as 1, where it is named
+    weight: float = 1.0  # of its loss
+    given: int | None = None  # an earlier target: this one counts only where that label is 1
 
     @property
     def kind(self) -> ObjectiveKind:

@@ -43,6 +43,7 @@ class Fault(enum.IntEnum):
     COUNT = 9  # in `multislot`, not the count of the values that follow
     JSON = 10  # not a JSON object; the text is that from the mistake on
     NESTED = 11  # a JSON list or object where a single value belongs
+    STAGE = 12  # a funnel's label is 1, and the one before it is 0
 
 
 @inline

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pdtrain.core.arrays import F32, I32, I64, U64
-from pdtrain.core.batch import Batch
+from pdtrain.core.batch import NO_MORE_LABELS, Batch
 
 
 def empty_batch(dense_width: int) -> Batch:
@@ -35,6 +35,7 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         values,
         np.concatenate([batch.groups for batch in batches]),
         [row for batch in batches for row in batch.bad],
+        np.concatenate([b.more_labels for b in batches if len(b)] or [NO_MORE_LABELS]),
     )
 
 
@@ -56,6 +57,7 @@ def reorder(batch: Batch, order: I64, slots: int) -> Batch:
         offsets,
         values,
         batch.groups[order] if len(batch.groups) else batch.groups,
+        more_labels=batch.more_labels[order] if len(batch.more_labels) else batch.more_labels,
     )
 
 
@@ -84,7 +86,7 @@ def scatter(batches: Sequence[Batch], positions: I64, slots: int) -> Batch:
         return first
     # One large array gets huge pages, where several smaller ones would fault page by page.
     # The arrays of 8-byte items come first, so that all are aligned.
-    names = ("keys", "groups", "dense", "labels", "weights")
+    names = ("keys", "groups", "dense", "labels", "weights", "more_labels")
     row_bytes = [getattr(first, name).nbytes // len(first) for name in names]
     memory = np.split(np.empty(rows * sum(row_bytes), np.uint8), rows * np.cumsum(row_bytes))
     arrays = {}
@@ -95,6 +97,8 @@ def scatter(batches: Sequence[Batch], positions: I64, slots: int) -> Batch:
                 result.view(row)[places] = getattr(batch, name).reshape(-1).view(row)
         arrays[name] = result.view(getattr(first, name).dtype)
     arrays["dense"] = arrays["dense"].reshape(rows, first.dense.shape[1])
+    more = arrays["more_labels"]
+    arrays["more_labels"] = more.reshape(rows, -1) if len(more) else NO_MORE_LABELS
     return dataclasses.replace(first, bad=[], **arrays)
 
 

@@ -91,7 +91,7 @@ def read_batches(
         yield _join(waiting)
     for name in keep:
         del missed[Missed("unknown_column", name)]
-    warn_of_missed(missed, "the input", recipe.data.label)
+    warn_of_missed(missed, "the input", recipe.data.first_label)
 
 
 def _text_pieces(

@@ -3,13 +3,12 @@
 import numpy as np
 
 from pdtrain.core.arrays import F32, I32, U64, F32x2
-from pdtrain.core.batch import Batch
+from pdtrain.core.batch import NO_MORE_LABELS, Batch
 from pdtrain.core.errors import InputError
-from pdtrain.data.io.word_table import word_table
 from pdtrain.data.parse.column_rules import LABEL, WEIGHT
 from pdtrain.data.parse.dense_transform import log_values, scale_dense
 from pdtrain.data.parse.key_rule import key, namespace_of, seed_of
-from pdtrain.data.parse.labels import label_rule
+from pdtrain.data.parse.labels import label_rules
 from pdtrain.data.parse.scaling import Scaling
 from pdtrain.data.parse.spelling.values import respell
 from pdtrain.recipe.data import Data, Spelling
@@ -23,10 +22,13 @@ class BatchBuilder:
 
     def __init__(self, recipe: Recipe, scaling: Scaling | None, labels: bool, groups: bool) -> None:
         data = self._data = recipe.data
-        self.label = (data.label or "") if labels else None
+        rules = label_rules(recipe)
+        # The kernels that assemble a row read a single label. Several are read beside them.
+        self.label = rules[0].column if labels and len(rules) == 1 else None
+        self.label_kind, self.label_words = rules[0].kind, rules[0].words
+        self.label_rules = rules if labels else []
+        self.has_several_labels = len(self.label_rules) > 1
         self.weight = data.weight if labels and data.weight else None
-        self.label_kind, words, self.expected_label = label_rule(data, recipe.target)
-        self.label_words = word_table({word.encode(): value for word, value in words.items()})
 
         # A row's numbers: the dense inputs, others that are bucketed, then weight and label.
         weight = [self.weight] if self.weight else []
@@ -69,7 +71,9 @@ class BatchBuilder:
         numbers = memory[key_bytes:].view(np.float32).reshape(rows, self.number_count)
         return numbers, memory[:key_bytes].view(np.uint64)
 
-    def build(self, numbers: F32x2, keys: U64, values: F32, offsets: I32) -> Batch:
+    def build(
+        self, numbers: F32x2, keys: U64, values: F32, offsets: I32, several_labels: F32x2 | None
+    ) -> Batch:
         """Make a batch of good rows. Its dense inputs overwrite `numbers`."""
         rows, groups, columns = len(numbers), np.empty(0, np.uint64), len(self.seeds)
         if self._paddings:
@@ -89,12 +93,15 @@ class BatchBuilder:
             offsets = offsets[:0]
         if (values == 1).all():
             values = values[:0]
-        labels = numbers[:, LABEL].copy()
+        if several_labels is None:
+            labels, more = numbers[:, LABEL].copy(), NO_MORE_LABELS
+        else:
+            labels, more = several_labels[:, 0].copy(), several_labels[:, 1:].copy()
         weights = numbers[: rows if self.weight else 0, WEIGHT].copy()
         width, log = len(self._mean), self._data.dense_transform.startswith("log1p")
         dense = numbers.reshape(-1)[: rows * width].reshape(rows, width)
         scale_dense(numbers, log, self._mean, self._scale, dense)
-        return Batch(labels, weights, dense, keys, offsets, values, groups)
+        return Batch(labels, weights, dense, keys, offsets, values, groups, more_labels=more)
 
     def _without_padding(self, keys: U64, offsets: I32) -> tuple[U64, I32]:
         columns = (np.arange(len(offsets) - 1) % len(self.seeds)).repeat(np.diff(offsets))

@@ -19,7 +19,7 @@ from pdtrain.data.formats.known_formats import FORMATS, is_tabular
 from pdtrain.data.formats.row_tokenizer import RowTokenizer
 from pdtrain.data.formats.tokens import Fault, Tokens
 from pdtrain.data.io.file_layout import FileLayout
-from pdtrain.data.parse.assemble_tabular import assemble_tabular
+from pdtrain.data.parse.assemble.tabular import assemble_tabular
 from pdtrain.data.parse.batch_builder import BatchBuilder
 from pdtrain.data.parse.column_rules import CLASSES, LABEL, LISTED
 from pdtrain.data.parse.missed import MissedRows, missed_rows
@@ -74,10 +74,16 @@ class Parser:
             ord(layout.decimal),
             len(builder.seeds),
         )
+        self._labels = [(find_column(columns, each.column), each) for each in builder.label_rules]
+        self._reading_labels = None
+        if builder.has_several_labels:
+            from pdtrain.data.parse.assemble.several_labels import reading_labels
+
+            self._reading_labels = reading_labels
         self._respeller = _respeller_of(data, layout, columns, builder)
         self._ragged = None
         if not is_tabular(layout.format) or data.lists or data.raw_keys:
-            from pdtrain.data.parse.assemble_ragged import assemble_ragged
+            from pdtrain.data.parse.assemble.ragged import assemble_ragged
 
             self._ragged = functools.partial(assemble_ragged, data, self._rules)
 
@@ -112,6 +118,10 @@ class Parser:
             if self._respeller
             else ((text, part) for part in parts)
         )
+        labels = None
+        if self._reading_labels:
+            labels = np.empty((count, len(self._labels)), np.float32)
+            spelt = self._reading_labels(spelt, self._labels, ord(self._layout.decimal), labels)
         if self._ragged:
             rows, keys, values, offsets = self._ragged(spelt, numbers)
         else:
@@ -124,7 +134,9 @@ class Parser:
             if not (good := ~np.isnan(numbers[:rows, LABEL])).all():
                 numbers, keys = numbers[:rows][good], keys.reshape(rows, slots)[good].reshape(-1)
                 rows = len(numbers)
-        batch = self._builder.build(numbers[:rows], keys, values, offsets)
+        if labels is not None and rows < count:
+            labels = labels[faults[:, 0] == 0]
+        batch = self._builder.build(numbers[:rows], keys, values, offsets, labels)
         bad = np.flatnonzero(faults[:, 0]).tolist() if rows < count else []
         reasons = {row: self._reason(text, *faults[row].tolist()) for row in bad}
         return ParseResult(batch, reasons, self._missed_labels(text, faults))
@@ -156,8 +168,8 @@ class Parser:
         where = f'column "{names[column]}"' if column >= 0 else "after the last column"
         if fault == Fault.WIDTH:
             return f"{where}: expected {self._data.width_of(names[column])} numbers, found {start}"
-        if fault == Fault.LABEL and not found:
-            return f"{where}: the label is missing"
+        if fault in (Fault.LABEL, Fault.STAGE):
+            return f"{where}: {self._label_reason(fault, column, shown if found else None)}"
         if fault == Fault.NUMBER and re.fullmatch(r"[-+]?\d+([.,'\s]\d+)+", found):
             return (
                 f'{where}: {shown} is not a number with the decimal mark "{self._layout.decimal}"; '
@@ -170,12 +182,24 @@ class Parser:
             ),
             Fault.NUMBER: "is not a finite number",
             Fault.ID: "is not an unsigned 64-bit integer, as data.raw_keys requires",
-            Fault.LABEL: f"is not a valid label ({self._builder.expected_label})",
             Fault.WEIGHT: "is a negative weight",
             Fault.COUNT: "is not the count of the values that follow",
             Fault.NESTED: "is not one value. A list of values needs its column in data.lists",
         }
         return f"{where}: {shown} {explanations[Fault(fault)]}"
+
+    def _label_reason(self, fault: int, column: int, shown: str | None) -> str:
+        rule = dict(self._labels)[column]
+        before = None if rule.needs is None else self._labels[rule.needs][1].column
+        if fault == Fault.STAGE:
+            return (
+                f'it is {shown} where "{before}" is 0, but in a funnel each label needs the one '
+                f'before it in data.label. Set "{before}" to 1 in such rows, or use '
+                'model.kind = "mmoe"'
+            )
+        if shown is None:
+            return "the label is missing" + f', although "{before}" is 1' * bool(before)
+        return f"{shown} is not a valid label ({rule.expected})"
 
 
 def _respeller_of(

@@ -6,12 +6,14 @@ import numpy as np
 
 from pdtrain.core.arrays import I64
 from pdtrain.core.batch import Batch
+from pdtrain.core.builtin.objectives import Target
 from pdtrain.core.data_warning import warn
 from pdtrain.data.input.batches import spread_over
 from pdtrain.data.parse.scaling import Scaling
 from pdtrain.data.profile.columns import Columns
 from pdtrain.data.profile.measure import NumberSums
 from pdtrain.data.profile.stored import NumberProfile, Profile
+from pdtrain.recipe.data import Data
 from pdtrain.recipe.schema import Recipe
 
 LEAST_ROWS = 20
@@ -107,15 +109,17 @@ class Comparison:
         if self._lowest == self._highest:
             share = (then if rate else 1 - natural) if is_binary else profile.label_commonest
             if share**self._labelled < _CHANCE:
-                warn_of_one_label(self._recipe, rate, self._labelled)
+                warn_of_one_label(data, self._recipe.target, rate, self._labelled)
         elif profile.label_size:
-            _warn_if_rescaled(data.label or "", profile.label_size, self._label_size.profile())
+            _warn_if_rescaled(
+                data.first_label or "", profile.label_size, self._label_size.profile()
+            )
         elif is_binary and max(natural - rate, 0) + max(rate - then, 0) > 0.4 + self._noise:
             warn(
                 "label_rate",
-                data.label,
-                f'the label "{data.label}" is 1 in {rate:.0%} of the rows, against {then:.0%} in '
-                "the model's training data. Check that it still means the same",
+                data.first_label,
+                f'the label "{data.first_label}" is 1 in {rate:.0%} of the rows, against '
+                f"{then:.0%} in the model's training data. Check that it still means the same",
             )
 
     @property
@@ -124,13 +128,12 @@ class Comparison:
         return 2 / math.sqrt(self._labelled)
 
 
-def warn_of_one_label(recipe: Recipe, label: float, rows: int) -> None:
-    data = recipe.data
+def warn_of_one_label(data: Data, target: Target, label: float, rows: int) -> None:
     value = f'"{data.class_names[round(label)]}"' if data.class_names else f"{label:g}"
     warn(
         "one_label",
-        data.label,
-        f'the label "{data.label}" counts as {value} in all {rows:,} rows that were looked at. '
+        target.label,
+        f'the label "{target.label}" counts as {value} in all {rows:,} rows that were looked at. '
         "Check what wrote this column" + ", and data.positive" * (data.positive is not None),
     )
 

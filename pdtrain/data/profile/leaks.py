@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pdtrain.core.arrays import F32, I64
 from pdtrain.core.batch import Batch
+from pdtrain.core.builtin.objectives import Target
 from pdtrain.core.data_warning import warn
 from pdtrain.data.input.batches import spread_over
 from pdtrain.data.profile.columns import Columns
@@ -19,9 +20,9 @@ _ERRORS_LEFT = 0.05  # of those that always guessing the most common label makes
 _CORRELATION = 0.999
 
 
-def warn_of_leaks(recipe: Recipe, sample: Batch) -> None:
-    """`sample` is unscaled."""
-    columns, is_regression = Columns(recipe.data), recipe.target.is_number
+def warn_of_leaks(recipe: Recipe, target: Target, sample: Batch) -> None:
+    """`sample` is unscaled, and has the target's label as its first."""
+    columns, is_regression = Columns(recipe.data), target.is_number
     _, classes, counts = np.unique(sample.labels, return_inverse=True, return_counts=True)
     groups = [np.flatnonzero((classes == counts.argmax()) == each) for each in (True, False)]
     if len(groups[1]) < _LEAST_ROWS or (len(groups[0]) < _LEAST_ROWS and not is_regression):
@@ -55,7 +56,7 @@ def warn_of_leaks(recipe: Recipe, sample: Batch) -> None:
         warn(
             "label_leak",
             name,
-            f'"{name}" gives the label away: {how} "{recipe.data.label}". If it is not known when '
+            f'"{name}" gives the label away: {how} "{target.label}". If it is not known when '
             "a prediction is made, the metrics will be false; take it out of the model's inputs",
         )
 

@@ -107,16 +107,17 @@ def resolve_roles(data: Data, sample: Sample, earlier: Data | None, notices: lis
     if label is None:
         text = f"say which column to predict. The columns are: {', '.join(names[:60])}"
         finder.problems.append(Problem("data.label", text))
-    for recipe_key, name in (("label", label), ("weight", weight)):
-        if name is not None:
-            finder.index(recipe_key, name)
     data = msgspec.structs.replace(data, label=label, weight=weight)
+    for name in data.labels:
+        finder.index("label", name)
+    if weight is not None:
+        finder.index("weight", weight)
     data = _resolve_inputs(data, sample, finder, earlier, notices)
     _check_uses(data, finder)
     if finder.problems:
         raise RecipeError(finder.problems)
 
-    used = [*(data.dense or []), *(data.sparse or []), label or ""]
+    used = [*(data.dense or []), *(data.sparse or []), *data.labels]
     columns = data.columns or known
     if spec.names_in_rows:
         columns = natural_sorted({*columns, *used, *["weight"] * has_weights})
@@ -148,7 +149,7 @@ def _resolve_inputs(
     )
     for pattern in old.intersection(data.ignore):
         ignored |= finder.indexes([pattern, *finder.matching(pattern)])
-    taken = ignored | finder.indexes([data.label, data.weight])
+    taken = ignored | finder.indexes([*data.labels, data.weight])
     lists = dict.fromkeys(sample.layout.lists, "|") | (data.lists or {})
     if data.dense is not None or data.sparse is not None:
         dense = finder.expand("dense", data.dense or [], taken | finder.indexes(data.sparse or []))
@@ -216,7 +217,7 @@ def _check_uses(data: Data, finder: _ColumnFinder) -> None:
             index = finder.index(recipe_key, name) if recipe_key != "weight" else None
             if index is not None and spellings.setdefault(index, name) != name:
                 add_problem(recipe_key, f'spell "{name}" as "{spellings[index]}" here too')
-            if finder.indexes([name]) & finder.indexes([data.label]):
+            if finder.indexes([name]) & finder.indexes(data.labels):
                 add_problem(recipe_key, f'"{name}" is the label, so it cannot be used here')
     for name, bounds in data.boundaries.items():
         if not bounds or not all(a < b for a, b in itertools.pairwise([-3e38, *bounds, 3e38])):

@@ -34,8 +34,8 @@ def fit_numbers(data: Data, target: Target, sample: Sample, earlier: Data | None
         buckets[name] = kept[name] if fits else fit_boundaries(sampled_numbers(sample, name), bins)
     scaling = data.label_scaling
     if scaling == "auto":
-        scaling = (earlier.label_scaling if earlier else None) or _mean_and_spread(
-            sample, data.label or ""
+        scaling = (earlier.label_scaling if earlier else None) or mean_and_spread(
+            sample, target.label or ""
         )
     return replace(data, buckets=buckets, label_scaling=scaling)
 
@@ -72,7 +72,7 @@ def fit_boundaries(numbers: F32, bins: int | None) -> list[float]:
     return [float(str(value)) for value in values[starts if len(starts) else [1]]]
 
 
-def _mean_and_spread(sample: Sample, label: str) -> tuple[float, float]:
+def mean_and_spread(sample: Sample, label: str) -> tuple[float, float]:
     labels = sampled_numbers(sample, label).astype(np.float64)
     if not len(labels):
         return 0.0, 1.0

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from pdtrain.core.builtin.objectives import Target
 from pdtrain.core.errors import did_you_mean, recipe_error
 from pdtrain.data.formats.column_names import list_names
 from pdtrain.data.io.natural_sort import natural_sorted
@@ -38,7 +39,7 @@ def resolve_classes(data: Data, model: Model, sample: Sample) -> tuple[Data, Mod
 
 
 def _class_names(data: Data, model: Model, sample: Sample) -> list[str]:
-    counts = sample.label_counts(data.label or "")
+    counts = sample.label_counts(data.first_label or "")
     labels = {normalize_label(label): label for label in sorted(counts, reverse=True)}
     numbers = {label: normalize_label(label) for label in counts}
     numbers = {label: word for label, word in numbers.items() if word.isdecimal() and len(word) < 5}
@@ -61,7 +62,10 @@ def resolve_negatives(data: Data, sample: Sample, earlier: Data | None, notices:
         return data
     if earlier and earlier.positive == data.positive:
         return msgspec.structs.replace(data, negative=earlier.negative)
-    known, seen = set(map(normalize_label, positives(data))), sample.label_counts(data.label or "")
+    known, seen = (
+        set(map(normalize_label, positives(data))),
+        sample.label_counts(data.first_label or ""),
+    )
     labels = {normalize_label(label): label for label in sorted(seen, reverse=True)}
     names = natural_sorted(label for word, label in labels.items() if word not in known)
     if len(names) > 1:
@@ -71,15 +75,13 @@ def resolve_negatives(data: Data, sample: Sample, earlier: Data | None, notices:
     )
 
 
-def check_positives(data: Data, sample: Sample) -> None:
+def check_positives(target: Target, recipe_key: str, sample: Sample) -> None:
     """Refuse a `positive` that no sampled row has: every row would silently be a negative."""
-    if data.positive is None:
+    if target.positive is None:
         return
-    seen = sample.label_counts(data.label or "")
+    seen = sample.label_counts(target.label or "")
     words = set(map(normalize_label, seen))
-    if len(words) > 1 and words.isdisjoint(map(normalize_label, positives(data))):
+    if len(words) > 1 and words.isdisjoint(map(normalize_label, positives(target))):
         common = ", ".join(f'"{label}"' for label, _ in seen.most_common(8))
-        hint = did_you_mean(str(data.positive), seen)
-        raise recipe_error(
-            "data.positive", f"no sampled row has it{hint}. The labels are: {common}"
-        )
+        hint = did_you_mean(str(target.positive), seen)
+        raise recipe_error(recipe_key, f"no sampled row has it{hint}. The labels are: {common}")

@@ -20,6 +20,7 @@ from pdtrain.data.schema.label_classes import check_positives, resolve_classes, 
 from pdtrain.data.schema.left_out import left_out_notices
 from pdtrain.data.schema.resolve_files import resolve_files, skip_notices
 from pdtrain.data.schema.sample import Sample, SampledFile, sample_files
+from pdtrain.data.schema.several_labels import check_format_has_labels, fit_label_scalings
 from pdtrain.data.schema.spelling import resolve_spelling
 from pdtrain.data.schema.unread_columns import unreadable_notices
 from pdtrain.recipe.data import Data
@@ -48,7 +49,7 @@ def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, l
     data = resolve_spelling(data, sample, earlier)
     data, model = resolve_classes(data, recipe.model, sample)
     data = resolve_negatives(data, sample, earlier, notices)
-    recipe = msgspec.structs.replace(recipe, data=data, model=model)
+    recipe = msgspec.structs.replace(recipe, data=data, model=fit_label_scalings(model, sample))
 
     # A resolved recipe names the columns, and is read by those names from here on.
     assert isinstance(data.train, list) and isinstance(data.eval, list)
@@ -59,7 +60,9 @@ def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, l
     _trial_parse(recipe, train, notices, groups=bool(data.eval_fraction))
     _trial_parse(recipe, evaluation, notices, groups=True)
     if earlier is None or (earlier.train, earlier.positive) != (data.train, data.positive):
-        check_positives(data, sample)
+        for target in recipe.targets:
+            section = f"model.labels.{target.label}" if model.labels else "data"
+            check_positives(target, f"{section}.positive", sample)
     return recipe, notices
 
 
@@ -81,6 +84,7 @@ def sample_training_data(data: Data, earlier: Data | None = None) -> tuple[Data,
     elif earlier and data.columns is None and not FORMATS[changes["format"]].names_in_rows:
         changes["columns"] = earlier.columns
     data = msgspec.structs.replace(data, **changes)
+    check_format_has_labels(data)
     found = sample_files(_read_files(data), data)
     if not found:
         raise recipe_error(
@@ -164,7 +168,7 @@ def _trial_parse(
         )
         rows += len(parsed.batch)
         missed = {each: len(indices) for each, indices in parsed.missed.items()}
-        warn_of_missed(missed, f"the start of {sampled.path}", data.label)
+        warn_of_missed(missed, f"the start of {sampled.path}", data.first_label)
         for row, reason in parsed.reasons.items():
             bad.append(BadRow(sampled.path, chunk.line_of(row, layout), reason))
         if layout.title_rows:

@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import SummaryMetricFamily as Summary
 
+from pdtrain.core.builtin.metrics import split_metric
 from pdtrain.job.status import NodeStatus, Status
 
 # A rollback takes steps and examples back, so they are no counters.
@@ -59,10 +60,16 @@ class Exporter:
         for kind, name, text, figure in _JOB:
             yield kind(f"pdtrain_{name}", text, value=figure(status))
         scores = Gauge("pdtrain_eval", "The last epoch's evaluation.", labels=["metric"])
+        by_label = Gauge("pdtrain_label_eval", "The same by label.", labels=["label", "metric"])
         for name, score in status.history[-1].metrics.items() if status.history else ():
-            if score is not None:
-                scores.add_metric([name], score)
+            label, metric = split_metric(name)
+            if score is not None and label is None:
+                scores.add_metric([metric], score)
+            elif score is not None:
+                by_label.add_metric([label, metric], score)
         yield scores
+        if by_label.samples:
+            yield by_label
         yield from _node_families(status.nodes)
 
 

@@ -42,7 +42,7 @@ class Linear(Layer):
     def backward(self, context: PassContext, gradient: F32x2) -> None:
         x = self.inputs[0]
         active = self.output if self.relu else EMPTY
-        _add_bias_backward(gradient, active, context.tensor_gradients[self.bias])
+        bias_backward(gradient, active, context.tensor_gradients[self.bias])
         if x.width and self.width == 1:  # as one row, the product fills whole vectors
             context.multiply(gradient.T, x.output, context.tensor_gradients[self.weight].T)
         elif x.width:
@@ -53,7 +53,7 @@ class Linear(Layer):
 
 
 @kernel
-def _add_bias_backward(gradient: F32x2, active: F32x2In, bias_gradient: F32) -> None:
+def bias_backward(gradient: F32x2, active: F32x2In, bias_gradient: F32) -> None:
     """Sum the gradient's rows. Where `active` is a ReLU's output, pass it through that first."""
     bias_gradient[:] = 0
     for row in range(len(gradient)):
@@ -113,7 +113,7 @@ class BatchNormRelu(Layer):
     def backward(self, context: PassContext, gradient: F32x2) -> None:
         rows, normal = len(gradient), self._normal.rows(len(gradient))
         of_scale, of_shift = (context.tensor_gradients[each.name] for each in self.parameters[:2])
-        _add_bias_backward(gradient, self.output, of_shift)
+        bias_backward(gradient, self.output, of_shift)
         np.multiply(gradient, normal, out=self._products.rows(rows)).sum(axis=0, out=of_scale)
         normal *= of_scale / rows
         gradient -= normal

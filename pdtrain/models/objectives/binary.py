@@ -30,8 +30,8 @@ class Binary(Objective):
         self._negative_rate = recipe.data.negative_rate
 
     def loss(self, outputs: Outputs, context: PassContext, gradients: Outputs) -> float:
-        batch = context.batch
-        return _loss(outputs[LOGITS], self.number, batch.labels, batch.weights, gradients[LOGITS])
+        labels, weights = self.labels_and_weights(context.batch)
+        return _loss(outputs[LOGITS], self.number, labels, weights, gradients[LOGITS])
 
     def predict(self, outputs: Outputs) -> F32x2:
         chances = np.empty((len(outputs[LOGITS]), 1), np.float32)
@@ -39,7 +39,7 @@ class Binary(Objective):
         return chances
 
     def count(self, predictions: F32x2, batch: Batch, sums: MetricAccumulator) -> None:
-        predicted, positive = predictions[:, self.number].astype(np.float64), batch.labels > 0.5
+        predicted, positive = predictions[:, 0].astype(np.float64), batch.labels > 0.5
         losses = logloss(np.where(positive, predicted, 1 - predicted))
         sums.add({"logloss": losses, "predicted": predicted, "positive": positive}, batch.weights)
         sums.add_scores(predicted, positive, batch.weights, batch.groups)

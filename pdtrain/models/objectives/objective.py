@@ -3,7 +3,9 @@
 import importlib
 from typing import Protocol
 
-from pdtrain.core.arrays import F32x2
+import numpy as np
+
+from pdtrain.core.arrays import F32, F32x2
 from pdtrain.core.batch import Batch
 from pdtrain.models.layers.graph import PassContext
 from pdtrain.models.objectives.metrics import MetricAccumulator
@@ -32,9 +34,20 @@ class Objective:
     """
 
     width = 1  # the columns of its prediction
+    trains_on_all_rows = False  # even if its target is `given` another
 
     def __init__(self, recipe: Recipe, number: int) -> None:
         self.number, self.target = number, recipe.targets[number]
+
+    def labels_and_weights(self, batch: Batch) -> tuple[F32, F32]:
+        """Return its labels, and the weights of the rows' losses. Those are empty if all are 1."""
+        target, weights = self.target, batch.weights
+        if target.given is not None and not self.trains_on_all_rows:
+            given = batch.label(target.given)
+            weights = weights * given if len(weights) else given
+        if target.weight != 1:
+            weights = target.weight * (weights if len(weights) else np.ones(len(batch), np.float32))
+        return batch.label(self.number), weights
 
     def loss(self, outputs: Outputs, context: PassContext, gradients: Outputs) -> float:
         """Return the weighted sum of the rows' losses, and fill in its part of `gradients`."""
@@ -45,7 +58,7 @@ class Objective:
         raise NotImplementedError
 
     def count(self, predictions: F32x2, batch: Batch, sums: MetricAccumulator) -> None:
-        """Add some rows to `sums`. `predictions` are those of all objectives, side by side."""
+        """Add some rows to `sums`. Of several labels, `batch.labels` is its own."""
         raise NotImplementedError
 
     def metrics(self, sums: MetricAccumulator) -> dict[str, float]:

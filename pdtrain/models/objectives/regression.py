@@ -19,20 +19,21 @@ class Regression(Objective):
     def __init__(self, recipe: Recipe, number: int) -> None:
         super().__init__(recipe, number)
         self._mean, self._spread = self.target.units or (0.0, 1.0)
+        # Among several labels the loss stays scaled, as it is in the sum that is minimised.
+        self._loss_unit = self._spread * self._spread if len(recipe.targets) == 1 else 1.0
 
     def loss(self, outputs: Outputs, context: PassContext, gradients: Outputs) -> float:
-        batch, units = context.batch, (self._mean, self._spread)
-        scaled = _loss(
-            outputs[LOGITS], self.number, batch.labels, *units, batch.weights, gradients[LOGITS]
-        )
-        return scaled * (self._spread * self._spread)
+        labels, weights = self.labels_and_weights(context.batch)
+        units = self._mean, self._spread
+        scaled = _loss(outputs[LOGITS], self.number, labels, *units, weights, gradients[LOGITS])
+        return scaled * self._loss_unit
 
     def predict(self, outputs: Outputs) -> F32x2:
         scaled = outputs[LOGITS][:, self.number, None].astype(np.float64)
         return (scaled * self._spread + self._mean).astype(np.float32)
 
     def count(self, predictions: F32x2, batch: Batch, sums: MetricAccumulator) -> None:
-        errors = predictions[:, self.number].astype(np.float64) - batch.labels
+        errors = predictions[:, 0].astype(np.float64) - batch.labels
         sums.add({"squared": errors**2, "absolute": np.abs(errors)}, batch.weights)
 
     def metrics(self, sums: MetricAccumulator) -> dict[str, float]:

@@ -1,14 +1,18 @@
 """From a model's predictions to its metrics."""
 
+import dataclasses
 import math
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from pdtrain.core.arrays import F32x2
 from pdtrain.core.batch import Batch
+from pdtrain.core.builtin.metrics import Figures, nested_by_label
+from pdtrain.core.builtin.objectives import Target
 from pdtrain.models.objectives.metrics import MetricAccumulator
-from pdtrain.models.objectives.objective import objectives_of
+from pdtrain.models.objectives.objective import Objective, objectives_of
 from pdtrain.recipe.schema import Recipe
 
 
@@ -26,8 +30,13 @@ class Tally:
     def add(self, predictions: F32x2, batch: Batch) -> None:
         """Count a batch, with what `Network.predict` gave for it."""
         self._bad_rows += len(batch.bad)
-        for objective, sums in self._parts if len(batch) else ():
+        if len(batch) and len(self._parts) == 1:
+            objective, sums = self._parts[0]
             objective.count(predictions, batch, sums)
+        elif len(batch):
+            for objective, sums in self._parts:
+                own = of_one_label(objective.target, objective.number, predictions, batch)
+                objective.count(*own, sums)
 
     def to_bytes(self) -> bytes:
         parts = [sums.to_bytes() for _, sums in self._parts]
@@ -40,12 +49,35 @@ class Tally:
         for (_, sums), part in zip(self._parts, parts, strict=True):
             sums.merge(MetricAccumulator.from_bytes(part))
 
-    def result(self) -> dict[str, float | None]:
-        """Return the metrics, with None for one that these rows leave undefined."""
-        objective, sums = self._parts[0]
-        metrics = objective.metrics(sums)
-        return {
-            "rows": sums.rows,
-            **{name: value if math.isfinite(value) else None for name, value in metrics.items()},
-            **({"bad_rows": self._bad_rows} if self._bad_rows else {}),
-        }
+    def result(self) -> dict[str, Any]:
+        """Return the metrics as `eval` in `result.json`, with None for one that is undefined."""
+        return nested_by_label(self.figures())
+
+    def figures(self) -> Figures:
+        """Return the same in one table, with those of several labels as "LABEL.NAME"."""
+        figures = _figures(*self._parts[0])
+        if self._bad_rows:
+            figures["bad_rows"] = self._bad_rows
+        for objective, sums in self._parts if len(self._parts) > 1 else ():
+            label, own = objective.target.label, _figures(objective, sums)
+            figures |= {f"{label}.{name}": value for name, value in own.items()}
+        return figures
+
+
+def _figures(objective: Objective, sums: MetricAccumulator) -> Figures:
+    metrics = objective.metrics(sums).items()
+    return {"rows": sums.rows} | {name: x if math.isfinite(x) else None for name, x in metrics}
+
+
+def of_one_label(
+    target: Target, number: int, predictions: F32x2, batch: Batch
+) -> tuple[F32x2, Batch]:
+    """Return the predictions, labels, weights and groups of the rows that count for a label."""
+    rows = slice(None) if target.given is None else np.flatnonzero(batch.label(target.given))
+    own = dataclasses.replace(
+        batch,
+        labels=batch.label(number)[rows],
+        weights=batch.weights[rows] if len(batch.weights) else batch.weights,
+        groups=batch.groups[rows] if len(batch.groups) else batch.groups,
+    )
+    return predictions[rows, number : number + 1], own

@@ -30,7 +30,7 @@ def warn_of_other_positive(data: Data, source: Data, location: str) -> None:
         ]
         warn(
             "positive_changed",
-            data.label,
+            data.first_label,
             f"data.positive is {shown[0]}, but was {shown[1]} for {location}. The model would "
             "have to unlearn what its predictions mean; use the same value, or leave out --from",
         )

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -57,7 +58,10 @@ def _held_out_share(recipe: Recipe) -> float:
 
 
 def _source_on_new_data(old: Recipe, new: Recipe) -> Recipe:
-    if old.target.objective != new.target.objective or old.data.class_names != new.data.class_names:
+    meanings = [
+        (each.target.objective, each.data.class_names, [*each.model.labels]) for each in (old, new)
+    ]
+    if meanings[0] != meanings[1]:
         raise InputError("it predicts something else")
     model, inputs = old.model, {key: getattr(old.data, key) for key in _OF_THE_MODEL}
     if model.kind == "torch":
@@ -70,9 +74,7 @@ def _source_on_new_data(old: Recipe, new: Recipe) -> Recipe:
     return replace(new, data=data, model=model, tables=old.tables, train=train, cluster=cluster)
 
 
-def _evaluate(
-    source: Checkpoint, recipe: Recipe, stamps: Sequence[FileStamp]
-) -> dict[str, float | None]:
+def _evaluate(source: Checkpoint, recipe: Recipe, stamps: Sequence[FileStamp]) -> dict[str, Any]:
     scaling, keys = source.manifest.scaling, DistinctKeys()
     for batch in _batches(recipe, scaling, stamps):
         keys.add(batch.keys)

@@ -65,6 +65,8 @@ def other_labels(one: Recipe, other: Recipe) -> tuple[str, str] | None:
 def _describe(recipe: Recipe) -> str:
     def describe(target: Target) -> str:
         classes = f": {', '.join(recipe.data.class_names or ())}" if target.is_class else ""
-        return f"{target.label or 'no named label'} ({target.objective}{classes})"
+        task = "binary" if target.is_flag else target.objective
+        given = "" if target.given is None else f", given {recipe.data.labels[target.given]}"
+        return f"{target.label or 'no named label'} ({task}{classes}{given})"
 
     return " and ".join(map(describe, recipe.targets))

@@ -7,6 +7,7 @@ import numpy as np
 
 from pdtrain.core.arrays import F64, F32x2, F64x2
 from pdtrain.core.batch import Batch
+from pdtrain.models.objectives.tally import of_one_label
 from pdtrain.recipe.schema import Recipe
 
 BINS = 10
@@ -48,11 +49,14 @@ class Reliability:
         self._squares = self._variance = 0.0
 
     def add(self, predictions: F32x2, batch: Batch) -> None:
+        if not len(batch):
+            return
         if self._target.is_class:
             predicted = predictions.max(axis=1).astype(np.float64)
             observed = (predictions.argmax(axis=1) == batch.labels).astype(np.float64)
         else:
-            predicted = predictions[:, self._number].astype(np.float64)
+            predictions, batch = of_one_label(self._target, self._number, predictions, batch)
+            predicted = predictions[:, 0].astype(np.float64)
             observed = batch.labels.astype(np.float64)
         weight = batch.weights.astype(np.float64) if len(batch.weights) else np.ones(len(batch))
         counted = (weight > 0) & np.isfinite(predicted)

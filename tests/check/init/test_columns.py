@@ -61,7 +61,7 @@ def path(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def proposal(path):
-    proposal = propose([str(path)], None, path.parent)
+    proposal = propose([str(path)], [], path.parent)
     assert not proposal.problems
     return proposal
 

@@ -24,7 +24,7 @@ def table(path, label=lambda row: row % 2, names=("won", "request", "shop", "pri
 
 
 def checked(files, label, folder):
-    write_recipe(list(map(str, files)), label, folder / "recipe.toml")
+    write_recipe(list(map(str, files)), [label] if label else [], folder / "recipe.toml")
     return check_recipe(load_recipe(folder / "recipe.toml")).recipe
 
 
@@ -196,7 +196,7 @@ def test_a_recipe_with_problems_is_written_with_them_marked(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--label", "shop"], r"--label is given 2 times \(won, shop\)"),
+        (["--label", "shoop"], 'did you mean "shop"'),
         (["--set", "data.label=shop"], "--label already says that"),
         (["--set", "train.epoch=3"], 'did you mean "epochs"'),
     ],

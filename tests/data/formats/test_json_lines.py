@@ -112,7 +112,7 @@ def test_a_key_that_is_rare_or_only_in_a_later_file_is_a_column(tmp_path):
     *_, late, other = rows_in(read(recipe), recipe)
     assert late.slots == [[(key("a", ""), 1)], [(key("late", "v"), 1)], []]
     assert other.slots[2] == [(key("other", "w"), 1)]
-    assert 'format = "jsonl"' in propose([str(first)], None, tmp_path).text
+    assert 'format = "jsonl"' in propose([str(first)], [], tmp_path).text
 
 
 def test_rows_without_keys_get_their_predictions_and_kept_columns(tmp_path):

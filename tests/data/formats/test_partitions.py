@@ -78,8 +78,8 @@ def test_a_partition_that_never_varies_or_that_a_file_lacks_is_read_only_if_name
     assert resolved(train).data.sparse == ["a", "day"]
     assert resolved(train, eval=other).data.sparse == ["a"]
     assert resolved(train, sparse=["y", "day"]).data.sparse == ["y", "day"]
-    assert [each.column for each in propose([str(train)], None, tmp_path).findings][2:] == ["day"]
-    assert "day" not in propose([str(train), other], None, tmp_path).text.partition("label")[2]
+    assert [each.column for each in propose([str(train)], [], tmp_path).findings][2:] == ["day"]
+    assert "day" not in propose([str(train), other], [], tmp_path).text.partition("label")[2]
     with pytest.raises(InputError, match=r'test\.csv: there is no column "day"'):
         resolved(train, sparse=["day"], eval=other)
 

@@ -34,7 +34,7 @@ def test_predictions_metrics_and_exports_are_in_the_labels_units(tmp_path):
         settings = ["cluster={pservers=1, trainers=1}", "train.epochs=4", "model.kind=lr"]
         settings += ["data.buckets.price=4", "tables.features.optimizer.lr=0.3"]
         (tmp_path / "recipe.toml").unlink()
-        write_recipe([str(tmp_path / "sales.csv")], "sales", tmp_path / "recipe.toml", settings)
+        write_recipe([str(tmp_path / "sales.csv")], ["sales"], tmp_path / "recipe.toml", settings)
         job = site.train("first")
         assert job.result["eval"]["rmse"] < 300
         assert 100**2 < job.status.history[0].loss < 1200**2

@@ -34,7 +34,7 @@ def sniff(prefix: bytes, data: Data) -> FileLayout:
     bom, above = bom_length(prefix), data.title_rows or 0
     lines = prefix[bom:].splitlines(keepends=True)[: above + _ROWS]
     texts = [line.decode(errors="replace") for line in lines]
-    wanted = data.columns or [data.label or "", *(data.dense or []), *(data.sparse or [])]
+    wanted = data.columns or [*data.labels, *(data.dense or []), *(data.sparse or [])]
     known = {fold_name(name) for name in wanted if name and not _NUMBER.fullmatch(name)}
 
     text = prefix[bom + sum(map(len, lines[:above])) :]
@@ -104,11 +104,12 @@ def _spellings(lines: list[bytes], data: Data) -> tuple[bytes, ...]:
 
 
 def headerless_columns(width: int, data: Data, rows: Sequence[list[str]] = ()) -> tuple[str, ...]:
-    """Name the columns of a file without a header. One that is a column short has no label."""
+    """Name the columns of a file without a header. It may lack all of its labels."""
     if data.columns is None:
         return numbered_columns(width)
-    if width == len(data.columns) - 1 and data.label in data.columns:
-        return tuple(name for name in data.columns if name != data.label)
+    inputs = tuple(name for name in data.columns if name not in data.labels)
+    if width == len(inputs):
+        return inputs
     spare = any(cell for row in rows for cell in row[len(data.columns) :])
     if rows and (width < len(data.columns) or spare):
         raise InputError(

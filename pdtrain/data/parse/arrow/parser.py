@@ -26,6 +26,7 @@ from pdtrain.data.parse.arrow.columns import Cells, Convert, read_column
 from pdtrain.data.parse.arrow.values import Mask
 from pdtrain.data.parse.batch_builder import BatchBuilder
 from pdtrain.data.parse.column_rules import CLASSES, LABEL, LISTED, WEIGHT
+from pdtrain.data.parse.labels import LabelRule
 from pdtrain.data.parse.missed import MissedRows, missed_rows
 from pdtrain.data.parse.parser import Parser, ParseResult
 from pdtrain.data.parse.recipe_cache import cached_by_recipe
@@ -62,7 +63,7 @@ class ArrowParser:
         own = ColumnIndex([field.name for field in fields])
         added = [name for name in constants if not own.find(name)]
         index = ColumnIndex([*own.names, *added]) if added else own
-        label = [] if builder.label is None else [builder.label]
+        label = [rule.column for rule in builder.label_rules]
         places = {
             name: _find(index, schema, name)
             for name in (*builder.number_places, *builder.seeds, *label)
@@ -91,6 +92,7 @@ class ArrowParser:
         is_ragged = any(cells.bounds is not None for cells in columns)
         numbers, keys = builder.allocate(rows, with_keys=not is_ragged)
         self._fill_numbers(table, numbers, bad)
+        labels = self._several_labels(table, bad) if builder.has_several_labels else None
         missed = self._missed_labels(table, numbers[:, LABEL], bad)
         offsets = np.empty(0, np.int32)
         if is_ragged:
@@ -104,9 +106,9 @@ class ArrowParser:
         if bad.any():
             reasons, numbers = self._reasons(table, np.flatnonzero(bad)), numbers[~bad]
             keys = keys if is_ragged else by_row[~bad].reshape(-1)
-        return ParseResult(
-            builder.build(numbers, keys, np.empty(0, np.float32), offsets), reasons, missed
-        )
+            labels = None if labels is None else labels[~bad]
+        batch = builder.build(numbers, keys, np.empty(0, np.float32), offsets, labels)
+        return ParseResult(batch, reasons, missed)
 
     def _missed_labels(self, table: Table, labels: F32, bad: Mask) -> MissedRows:
         """Find the labels that the recipe does not list, and make 0 of those that count so."""
@@ -169,10 +171,23 @@ class ArrowParser:
         if builder.label is None:
             numbers[:, LABEL] = 0
             return
-        kind, words = builder.label_kind, builder.label_words
-        convert = functools.partial(values.labels_of, kind=kind, words=words)
-        numbers[:, LABEL] = self._read(table, builder.label, convert).items()
+        numbers[:, LABEL] = self._label(table, builder.label_rules[0])
         bad |= ~np.isfinite(numbers[:, LABEL])
+
+    def _label(self, table: Table, rule: LabelRule) -> F32:
+        convert = functools.partial(values.labels_of, kind=rule.kind, words=rule.words)
+        return self._read(table, rule.column, convert).items()
+
+    def _several_labels(self, table: Table, bad: Mask) -> F32x2:
+        rules = self._builder.label_rules
+        labels = np.column_stack([self._label(table, rule) for rule in rules])
+        for label, rule in zip(labels.T, rules, strict=True):
+            if rule.needs is not None:
+                is_unreached = labels[:, rule.needs] == 0
+                label[is_unreached & np.isnan(label)] = 0
+                bad |= is_unreached & (label != 0) & rule.is_stage
+            bad |= ~np.isfinite(label)
+        return labels
 
     def _ragged_keys(self, columns: list[Cells], bad: Mask) -> tuple[U64, I32]:
         """Return the keys of the good rows by row and slot, and where those of each start."""

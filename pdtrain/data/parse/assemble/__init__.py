@@ -1,0 +1,1 @@
+"""The kernels that turn the tokens of rows into keys, numbers and labels."""
