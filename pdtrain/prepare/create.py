@@ -63,6 +63,11 @@ def create_job(
     refuse_occupied(job)
     require_hard_links(job.path)
     settled = settle_job(job, recipe, initial, say, asked)
+    write_job(job, settled, initial)
+    return settled.recipe
+
+
+def write_job(job: JobDir, settled: SettledJob, initial: InitialModel | None) -> None:
     with files.new_folder(job.path, last=job.spec.name) as folder:
         draft = JobDir(folder)
         record = settled.eval_data.stored_in(draft, Record())
@@ -73,7 +78,6 @@ def create_job(
         write_spec(draft, settled.spec_with_warnings())
         draft.logs.mkdir()
         make_keys(draft)
-    return settled.recipe
 
 
 def settle_job(
@@ -121,7 +125,7 @@ def settle_job(
             initial.scaling if initial else {}, recipe.data, train.fit_scaling
         ),
         layout=layout,
-        checkpoints=_claim_folder(recipe.checkpoint.dir, job_id) if recipe.checkpoint.dir else None,
+        checkpoints=claim_checkpoint_folder(recipe, job_id),
         source=origin,
         first_step=first_step,
         profile=stream.profile if stream else inspect_training_data(recipe, train),
@@ -145,9 +149,8 @@ def with_initial_model(
     tables, comparison = initial.tables, settled.comparison
     if comparison:
         tables = {name: comparison.watch(rows) for name, rows in tables.items()}
-    excerpt = (
-        initial.source.manifest.stream if initial.source and initial.reason == "fork" else None
-    )
+    goes_on = initial.reason in ("fork", "forget")
+    excerpt = initial.source.manifest.stream if initial.source and goes_on else None
     if excerpt:
         begin_forked_log(draft, excerpt)
     manifest = write_first_checkpoint(
@@ -180,8 +183,10 @@ def with_end_step(recipe: Recipe, rows: int, position: Position | None, first_st
     return replace(recipe, train=replace(train, schedule=replace(train.schedule, end_step=last)))
 
 
-def _claim_folder(folder: str, job_id: str) -> str:
+def claim_checkpoint_folder(recipe: Recipe, job_id: str) -> str | None:
     """Checkpoints are numbered, so a second job in a folder gets a subfolder of its own."""
+    if not (folder := recipe.checkpoint.dir):
+        return None
     try:
         files.make_folder(folder)
         marker = files.join(folder, _OWNER_FILE)

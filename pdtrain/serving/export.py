@@ -119,7 +119,8 @@ def write_export(
 
 def require_finished(checkpoint: Checkpoint, verb: str) -> None:
     job = checkpoint.named_by_job
-    if job is None or checkpoint.manifest.reason == "import" or checkpoint.recipe.data.follow:
+    has_not_run = checkpoint.manifest.reason in ("import", "forget")
+    if job is None or has_not_run or checkpoint.recipe.data.follow:
         return
     result = read_result(job)
     if result is None or result.state != "finished":

@@ -110,6 +110,21 @@ def test_a_first_dense_input_and_a_new_table_start_without_effect(site, kind):
     assert predictions(site.job(f"{kind} numbers"), site.rows) == predictions(source, site.rows)
 
 
+def test_a_history_with_attention_starts_without_effect_and_keeps_its_weights_afterwards(site):
+    model = {"model__kind": "dnn", "model__embeddings__ids__slots": ["user", "item"], **WIDER}
+    source = as_if_trained(site, "no history", **model, data__sparse=["user", "item"])
+    history = {"slots": ["last"], "table": "ids", "pooling": "attention", "query": "item"}
+    model |= {f"model__embeddings__seen__{key}": value for key, value in history.items()}
+    model |= {"data__sparse": ["last", "user", "item"], "data__namespaces__last": "item"}
+    prepare(site, "history", source, **model)
+    assert predictions(site.job("history"), site.rows) == predictions(source, site.rows)
+    assert tensors(site.job("history"))["attention.seen.last.fc0.weight"][0].all()
+
+    source = as_if_trained(site, "attentive", **model)
+    prepare(site, "more attentive", source, **model, data__dense=["age", "price"])
+    assert predictions(site.job("more attentive"), site.rows) == predictions(source, site.rows)
+
+
 def test_a_kept_number_keeps_its_scaling_and_a_new_one_is_fitted(site):
     site.rows.assign(price=site.rows["price"] * 2).to_csv(site.path / "dearer.csv", index=False)
     prepare(

@@ -29,6 +29,7 @@ from pdtrain.cli.views.output import (
     table,
 )
 from pdtrain.core.data_warning import WarningLog
+from pdtrain.core.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, help="Save, restore and look at checkpoints.")
 
@@ -171,6 +172,51 @@ def delete(checkpoint: CheckpointArgument) -> None:
     from pdtrain.control.checkpoints import delete_checkpoint
 
     show(f"deleted {delete_checkpoint(checkpoint, say)}")
+
+
+@app.command()
+def forget(
+    checkpoint: CheckpointArgument,
+    job_dir: Annotated[Path, typer.Option(metavar="DIR", help="The new job.")],
+    key: Annotated[
+        list[str] | None, typer.Option(metavar="SLOT=VALUE", help="An id to forget. Repeatable.")
+    ] = None,
+    keys: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Many: one SLOT=VALUE on each line. `-` is stdin."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a new job whose model lacks the rows of some ids, and is otherwise the same.
+
+    It lists the checkpoints that still have those rows.
+    """
+    announce_compilation()
+    from pdtrain.checkpoint.reader import open_checkpoint
+    from pdtrain.control.named_keys import NamedKey, checkpoints_with, keys_by_slot, read_named_keys
+    from pdtrain.job.directory import JobDir
+    from pdtrain.prepare.forget import forget_keys
+
+    opened, job = open_checkpoint(checkpoint), JobDir.at(job_dir)
+    named = [NamedKey(each, f"--key {each}") for each in key or ()]
+    with WarningLog(say_warning):
+        by_slot = keys_by_slot(opened.recipe, [*named, *(read_named_keys(keys) if keys else ())])
+    if not by_slot:
+        raise InputError(
+            "name what to forget: --key SLOT=VALUE, or --keys with a file of such lines"
+        )
+    removed = forget_keys(opened, by_slot, job, say)
+    location, holders = open_checkpoint(job.path).location, list(checkpoints_with(by_slot, opened))
+    if as_json:
+        show_json({"checkpoint": location, "removed": removed, "still_in": holders})
+        return
+    for name, rows in removed.items():
+        show(f"table {name}: removed {rows:,} row{'s' * (rows != 1)}")
+    show(f"checkpoint: {location}", "bold")
+    if holders:
+        show("these checkpoints still have such rows, as do exports and forks of them:")
+        for each in holders:
+            show(f"  {each}")
 
 
 @app.command("import")

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from pdtrain.data.input.direct.dataset import DirectDataset
 from pdtrain.data.input.direct.estimate import estimated_stamps, has_more_text_than
 from pdtrain.data.input.direct.planner import shared_files
-from pdtrain.data.input.indexed.dataset import IndexedDataset
+from pdtrain.data.input.indexed.dataset import IndexedDataset, plan_training
 from pdtrain.data.input.stream.first_entry import on_first_entry
+from pdtrain.data.input.tasks import TaskPlan
 from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.stamp import FileStamp, name_files
 from pdtrain.recipe.schema import Recipe
@@ -25,6 +26,13 @@ def with_reader(recipe: Recipe) -> Recipe:
         return recipe
     is_large = has_more_text_than(MOST_INDEXED_BYTES, [*data.train, *data.eval], data)
     return replace(recipe, data=replace(data, reader="direct" if is_large else "indexed"))
+
+
+def training_plan(recipe: Recipe, stamps: Sequence[FileStamp]) -> TaskPlan:
+    """Return the plan of a job that has these training files, without opening them."""
+    if recipe.data.reader == "direct":
+        return DirectDataset(recipe, "train", stamps).plan
+    return plan_training(recipe, sum(stamp.rows for stamp in stamps))
 
 
 def open_data(

@@ -13,17 +13,18 @@ _LISTED = 8
 
 
 class SlotInput(NamedTuple):
-    """A slot as an embedding reads it. The embedding's name is no part of that."""
+    """A slot as an embedding reads it."""
 
     slot: str
     table: str
-    pooling: str
-    output: str
+    settings: tuple[object, ...]  # the embedding's name is among them only if it has weights
 
 
 def slot_input(recipe: Recipe, embedding: str, slot: str) -> SlotInput:
     each = recipe.model.embeddings[embedding]
-    return SlotInput(slot, each.table or embedding, each.pooling, each.output or "vector")
+    attention = each.query and (embedding, each.query, each.attention_width)
+    settings = (each.pooling, each.output, each.max_length, attention)
+    return SlotInput(slot, each.table or embedding, settings)
 
 
 def slot_inputs(recipe: Recipe) -> list[SlotInput]:

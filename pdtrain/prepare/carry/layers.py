@@ -45,7 +45,7 @@ def carry_layers(source: Checkpoint, recipe: Recipe, layout: DenseLayout, dense:
     )
     for tensor in layout.tensors:
         axes, old_axes = new.axes[tensor.name], old.axes.get(tensor.name)
-        if len(axes) > 1 and new.layer_of[tensor.name] in old.layer_of.values():
+        if new.linear_of.get(tensor.name) in old.linear_names:
             known = set(old_axes[0] if old_axes else ())
             tensor.view(dense[0])[[name not in known for name in axes[0]]] = 0
         if old_axes:
@@ -66,14 +66,20 @@ class _NamedModel:
             each.inputs[1]: each.inputs[0] for each in layers if isinstance(each, Cross)
         }
         self.axes: dict[str, list[Names]] = {}
-        self.layer_of: dict[str, str] = {}
+        linear = [each for each in layers if isinstance(each, Linear)]
+        self.linear_names = {each.name for each in linear}
+        self.linear_of = {each.weight: each.name for each in linear}
         for layer in layers:
             columns = self._columns[layer] = _distinct(self._output_names(layer))
             for each in layer.parameters:
                 axes: list[Names] = [range(size) for size in each.shape]
                 if isinstance(layer, Linear):
                     axes = [self._columns[layer.inputs[0]], columns][-len(each.shape) :]
-                self.axes[each.name], self.layer_of[each.name] = axes, layer.name
+                self.axes[each.name] = axes
+            for part in layer.attentions if isinstance(layer, Embeddings) else ():
+                owner = slot_input(recipe, part.spec.name, recipe.data.slots[part.slot])
+                for each in part.parameters:
+                    self.axes[each.name] = [[(owner, at) for at in range(n)] for n in each.shape]
 
     def _output_names(self, layer: Layer) -> Iterable[Hashable]:
         recipe, inputs = self._recipe, [self._columns[each] for each in layer.inputs]

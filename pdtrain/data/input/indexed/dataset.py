@@ -45,6 +45,12 @@ class _Extent(NamedTuple):
     line: int
 
 
+def plan_training(recipe: Recipe, file_rows: int) -> TaskPlan:
+    data = recipe.data
+    held = Holdout(file_rows, data.eval_fraction).held if data.eval_fraction else 0
+    return TaskPlan.of(file_rows - held, data.slice_rows * data.task_slices, recipe.lanes)
+
+
 class IndexedDataset:
     """A job's training or evaluation files, from which any task can be read by its number."""
 
@@ -81,7 +87,7 @@ class IndexedDataset:
         self._file_rows_of: Callable[[I64], I64] = lambda rows: rows
         if data.eval_fraction:
             holdout = Holdout(rows, data.eval_fraction)
-            rows = rows - holdout.held if part == "train" else holdout.held
+            rows = holdout.held
             self._file_rows_of = (
                 holdout.training_file_rows if part == "train" else holdout.held_file_rows
             )
@@ -89,7 +95,7 @@ class IndexedDataset:
                 16, int(2 * task_rows * data.eval_fraction)
             )  # the rows between are read too
         if part == "train":
-            self.plan = TaskPlan.of(rows, data.slice_rows * data.task_slices, recipe.lanes)
+            self.plan = plan_training(recipe, self._first_rows[-1])
         else:
             self.plan = TaskPlan.of(rows, task_rows)
 
