@@ -51,7 +51,13 @@ def _against_release(case: str, least: float) -> list[Target]:
     ]
 
 
+def _flat_memory(command: str) -> Target:
+    growth = ratio("10 M rows", "1 M rows", "peak MiB")
+    return Target(f"{command}: memory, 10 M rows ÷ 1 M", lambda f: growth(f[command]), most=1.2)
+
+
 TARGETS = {
+    "large_model": [_flat_memory("--from"), _flat_memory("forget")],
     "first_model": [
         Target("adult: AUC after init", at("adult", "pdtrain", "auc"), least=0.925),
         Target("flights: AUC after init", at("flights", "pdtrain", "auc"), least=0.8),
