@@ -79,7 +79,7 @@ def evaluate_files(
     _add_by_label(result, "reliability", {n: each.table() for n, each in reliabilities.items()})
     if importance:
         listener.begin("importance")
-        falls, result["importance_rows"] = importance.measure(predictor, listener.shuffled)
+        falls, result["importance_rows"] = importance.measure(predictor, result, listener.shuffled)
         _add_by_label(result, "importance", falls)
     return result
 

@@ -12,7 +12,14 @@ from pdtrain.data.input.batches import concatenate, reorder, take_cells
 from pdtrain.models.objectives.tally import Tally
 from pdtrain.recipe.data import bucket_slot
 from pdtrain.recipe.schema import Recipe
-from pdtrain.serving.analysis.labels import figures_of, gain, main_figure
+from pdtrain.serving.analysis.labels import (
+    Figure,
+    Metrics,
+    figures_of,
+    gain,
+    main_figure,
+    targets_by_name,
+)
 from pdtrain.serving.predictor import Predictor
 
 MOST_ROWS = 500_000
@@ -62,32 +69,33 @@ class Importance:
             self._shrink()
 
     def measure(
-        self, predictor: Predictor, advance: Callable[[int, int], None]
+        self, predictor: Predictor, whole: Metrics, advance: Callable[[int, int], None]
     ) -> tuple[dict[str, dict[str, float | None]], int]:
         """Return each label's fall by column, largest first, and the number of rows in the sample.
 
-        `advance` is told how many columns are done, and of how many.
+        `whole` are the metrics of all rows. `advance` is told how many columns of all are done.
         """
+        recipe, columns = self._model_recipe, self._model_recipe.data.input_columns
         if not self._batches:
-            return {target.label or "": {} for target in self._model_recipe.targets}, 0
+            return {label: {} for label in targets_by_name(recipe)}, 0
         self._shrink()
-        sample, columns = self._batches[0], self._model_recipe.data.input_columns
+        sample = self._batches[0]
         order = self._random.permutation(len(sample))
-        figures = list(map(main_figure, self._model_recipe.targets))
-        falls: dict[str, dict[str, float | None]] = {label: {} for label, _ in figures}
-        results = []
-        for done, column in enumerate([None, *columns]):
-            advance(max(0, done - 1), len(columns))
-            tally = Tally(self._model_recipe)
+
+        def score(column: str | None) -> dict[Figure, float | None]:
+            tally = Tally(recipe)
             for batch in map(self.crossed, self._shuffled(sample, column, order)):
                 tally.add(predictor.predict_batch(batch), batch)
-            results.append(figures_of(self._model_recipe, tally.result()))
-        for label, metric in figures:
-            before, *after = (each[label, metric] for each in results)
-            for column, value in zip(columns, after, strict=True):
-                change = None if before is None or value is None else before - value
-                falls[label][column] = change and gain(metric, change)
-            falls[label] = dict(sorted(falls[label].items(), key=lambda each: -(each[1] or 0)))
+            return figures_of(recipe, tally.result())
+
+        before, after = figures_of(recipe, whole) if self._threshold == 1 else score(None), {}
+        for column in columns:
+            after[column] = score(column)
+            advance(len(after), len(columns))
+        falls = {}
+        for figure in map(main_figure, recipe.targets):
+            found = {name: _fall(figure, before, each) for name, each in after.items()}
+            falls[figure[0]] = dict(sorted(found.items(), key=lambda each: -(each[1] or 0)))
         return falls, len(sample)
 
     def _keep(self, batch: Batch, draws: F64) -> None:
@@ -128,3 +136,10 @@ class Importance:
                 cells[:, slots] = donors * width + slots
                 batch.keys, batch.offsets, batch.values = take_cells(sample, cells.ravel())
             yield batch
+
+
+def _fall(
+    figure: Figure, before: dict[Figure, float | None], after: dict[Figure, float | None]
+) -> float | None:
+    old, new = before[figure], after[figure]
+    return None if old is None or new is None else gain(figure[1], old) - gain(figure[1], new)
