@@ -87,6 +87,7 @@ def open_to_write(location: Location) -> Iterator[IO[bytes]]:
         yield file
         file.flush()
         os.fsync(file.fileno())
+    sync_folder(Path(location).parent)
 
 
 def write(

@@ -109,7 +109,7 @@ def test_the_nightly_script_survives_a_kill_broken_labels_a_new_column_and_a_rol
     assert (
         json.loads(recorded.stdout)["models"][0]["eval"] == Job(f"jobs/{THURSDAY}").result["eval"]
     )
-    assert "not of the same rows" in recorded.stderr
+    assert "not be of the same rows" in recorded.stderr
 
     commands_of("Friday")
     assert "is done" in night(THURSDAY) and live() == (TUESDAY, 4)

@@ -110,8 +110,3 @@ def compare(
         show_json(comparison)
     else:
         show_comparison(comparison)
-    if not comparison.same_rows:
-        evals = {str(each.settings.get("data.eval")) for each in comparison.models}
-        counts = {(each.eval or {}).get("rows") for each in comparison.models}
-        if len(evals) > 1 or len(counts) > 1:
-            say("warning: these metrics are not of the same rows; add --eval FILE", "yellow")

@@ -48,11 +48,11 @@ def publish(
         int, typer.Option(min=1, metavar="N", help="Models to keep, with the current one.")
     ] = 3,
     rollback: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Go back to the model before.")
-    ] = None,
+        bool, typer.Option("--rollback", help="With only a FOLDER: go back to the model before.")
+    ] = False,
     history: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="List the folder's models.")
-    ] = None,
+        bool, typer.Option("--history", help="With only a FOLDER: list its models.")
+    ] = False,
     as_json: Json = False,
     max_bad_rows: MaxBadRows = None,
     model_file: ModelFile = None,
@@ -61,10 +61,10 @@ def publish(
 
     The switch is atomic, and the command is safe to repeat.
     """
-    if rollback is not None or history is not None:
-        if model or eval_files or max_drop or force or (rollback and history):
+    if rollback or history:
+        if not model or folder or eval_files or max_drop or force or (rollback and history):
             raise InputError(f"--rollback and --history take only a folder: {_USAGE}")
-        _roll_back_or_list(rollback or history or "", rollback is not None, as_json)
+        _roll_back_or_list(model, rollback, as_json)
         return
     if not model or not folder:
         raise InputError(f"name a model and a folder: {_USAGE}")

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from pdtrain.checkpoint.reader import Checkpoint
+from pdtrain.core.data_warning import warn
 from pdtrain.core.errors import InputError
 from pdtrain.recipe.load import to_tree
 from pdtrain.recipe.schema import Recipe
@@ -61,6 +62,8 @@ def compare_models(names: Sequence[str], rows: EvalRows, *, any_label: bool) -> 
                 "side by side all the same, add --any-label"
             )
     scores = score_on_same_rows(models, rows, may_lack_inputs=names) if rows.paths else {}
+    if not scores and len({_eval_data(name, saved) for name, saved in models.items()}) > 1:
+        warn("other_rows", None, "these metrics may not be of the same rows; add --eval FILE")
     settings = _settings_that_differ(models)
     compared = [
         ComparedModel(
@@ -83,6 +86,14 @@ def compare_models(names: Sequence[str], rows: EvalRows, *, any_label: bool) -> 
     return ModelComparison(
         baseline=baseline, same_rows=bool(scores), models=sorted(compared, key=rank)
     )
+
+
+def _eval_data(name: str, saved: SavedModel) -> str:
+    """Return a text that jobs share if they evaluate alike. An export does not say on what."""
+    if not isinstance(saved, Checkpoint):
+        return name
+    data, rows = saved.recipe.data, (recorded_metrics(saved) or {}).get("rows")
+    return repr((data.eval or data.train, data.eval_fraction, data.weight, rows))
 
 
 def _differences(score: Score, baseline: Score) -> Iterator[MetricDifference]:
