@@ -86,17 +86,20 @@ def commands(model: Path, output: Path) -> dict[str, list[object]]:
     first_row = (model.parent / "data" / "eval.tsv").read_text().partition("\n")[0].split("\t")
     settings = overrides(data__ignore=[], cluster__launcher="manual")
     recipe, key = model.parent / "recipe.toml", f"C1={first_row[14]}"
+    erased, rows = output / "erased", model.parent / "data" / "eval.tsv"
     return {
-        "--from": ["launch", recipe, "--from", model, "--job-dir", output, *settings],
-        "forget": ["checkpoint", "forget", model, "--key", key, "--job-dir", output],
+        "--from": ["launch", recipe, "--from", model, "--job-dir", output / "next", *settings],
+        "forget": ["checkpoint", "forget", model, "--key", key, "--job-dir", erased],
+        "publish": ["publish", model, output / "live"],
+        "publish, gated": ["publish", erased, output / "live", "--eval", rows],
     }
 
 
 def run(work: Path) -> Figures:
     figures, output = {}, work / "large-models" / "output"
     for size, rows in [("warm-up", SIZES["1 M rows"]), *SIZES.items()]:  # which compiles kernels
+        shutil.rmtree(output, ignore_errors=True)
         for name, command in commands(large_model(work, rows), output).items():
-            shutil.rmtree(output, ignore_errors=True)
             figures.setdefault(name, {})[size] = measured(*command)
     shutil.rmtree(output)
     return {name: {size: each[size] for size in SIZES} for name, each in figures.items()}

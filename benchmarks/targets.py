@@ -57,7 +57,13 @@ def _flat_memory(command: str) -> Target:
 
 
 TARGETS = {
-    "large_model": [_flat_memory("--from"), _flat_memory("forget")],
+    "large_model": list(map(_flat_memory, ["--from", "forget", "publish", "publish, gated"])),
+    "importance": [
+        Target(
+            "importance of 40 columns ÷ eval", ratio("importance", "eval", "CPU seconds"), most=40
+        ),
+        Target("its reports of progress", at("importance", "progress reports"), least=40),
+    ],
     "first_model": [
         Target("adult: AUC after init", at("adult", "pdtrain", "auc"), least=0.925),
         Target("flights: AUC after init", at("flights", "pdtrain", "auc"), least=0.8),

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pdtrain.checkpoint.manifest import MANIFEST, CorruptCheckpoint
 from pdtrain.checkpoint.published_folder import PublishedFolder, Version
 from pdtrain.checkpoint.reader import Checkpoint, IsAnExport, IsPublished, open_checkpoint
+from pdtrain.core.builtin.metrics import nested_by_label
 from pdtrain.core.errors import PdtrainError
 from pdtrain.serving.exported_model import ExportedModel, open_export
 from pdtrain.storage import files
@@ -48,7 +49,7 @@ def recorded_metrics(saved: SavedModel) -> dict[str, Any] | None:
         return saved.eval
     history = saved.manifest.position.history
     is_current = history and history[-1].step == saved.manifest.step
-    return (history[-1].metrics or None) if is_current else None
+    return (nested_by_label(history[-1].metrics) or None) if is_current else None
 
 
 def open_current(folder: PublishedFolder, version: Version) -> ExportedModel:

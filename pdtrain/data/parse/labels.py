@@ -25,7 +25,7 @@ def positives(settings: Data | Target) -> list[str | int]:
     return settings.positive if isinstance(settings.positive, list) else [settings.positive]
 
 
-def are_other_positives(one: Data, other: Data) -> bool:
+def are_other_positives(one: Data | Target, other: Data | Target) -> bool:
     """Every way to write "true" means the same, and is what holds without `data.positive`."""
     now, then = (
         {

@@ -53,12 +53,14 @@ def other_labels(one: Recipe, other: Recipe) -> tuple[str, str] | None:
     """If two models' predictions mean different things, say what each one predicts."""
     described = _describe(one), _describe(other)
     if None in (one.target.label, other.target.label):  # an export of 0.1.0 does not name it
-        return None if one.target.objective == other.target.objective else described
+        tasks = [[target.objective for target in each.targets] for each in (one, other)]
+        return None if tasks[0] == tasks[1] else described
     if described[0] != described[1]:
         return described
-    if are_other_positives(one.data, other.data):
-        first, second = (", ".join(map(str, positives(each.data) or [1])) for each in (one, other))
-        return f"{described[0]} being {first}", f"{described[1]} being {second}"
+    for pair in zip(one.targets, other.targets, strict=True):
+        if are_other_positives(*pair):
+            first, second = (" or ".join(map(str, positives(each) or [1])) for each in pair)
+            return f"whether {pair[0].label} is {first}", f"whether it is {second}"
     return None
 
 
