@@ -49,8 +49,8 @@ def measure(work: Path, pservers: int, lanes: int, batch: int, hidden: list[int]
     [table] = tables = ModelTables(recipe)
     for chunk in checkpoint.rows(table.name):
         table.load(chunk)
-    pulls = [tables.pull_split([each.tables[0].keys], training=True)[0] for each in lookups]
-    admitted = np.mean([len(rows.vectors) for [rows] in pulls])
+    pulls = [tables.pull([each.tables[0].keys], training=False).rows for each in lookups]
+    admitted = np.mean([rows[:, 1:].any(axis=1).sum() for [rows] in pulls])
     dense, batches = network.layout.size, figures["steps"] * lanes
     trainers, servers = (
         [node.vitals for node in status.nodes if node.identity.role == role]
@@ -64,7 +64,7 @@ def measure(work: Path, pservers: int, lanes: int, batch: int, hidden: list[int]
         "trainer_s": sum(each.cpu_s for each in trainers) / batches,
         "pserver_s": sum(each.cpu_s for each in servers) / batches,
         "bytes": sum(each.bytes_in + each.bytes_out for each in trainers) / batches,
-        "model_bytes": 25 * keys + 8 * DIM * admitted + 8 * dense,
+        "model_bytes": 26 * keys + 8 * DIM * admitted + 8 * dense,
         "step_s": status.train_seconds / figures["steps"],
     }
 

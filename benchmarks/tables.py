@@ -43,7 +43,7 @@ def push(table: SparseTable, numbers: np.ndarray, clicks: int) -> float:
     """Push the keys with these numbers, and return the seconds that it took."""
     keys, unknown = mixed(numbers.astype(np.uint64)), np.empty(0, np.int32)
     counts = np.full((len(keys), 2), clicks, np.float32)
-    lane = Push(keys, unknown, counts, np.ones((len(keys), 1 + DIM), np.float32))
+    lane = Push.of_rows(keys, unknown, counts, np.ones((len(keys), 1 + DIM), np.float32))
     began = time.perf_counter()
     table.push([lane], 0, 1.0)
     return time.perf_counter() - began

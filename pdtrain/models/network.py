@@ -80,8 +80,8 @@ class Network:
             for number, table in enumerate(recipe.tables.values())
             if table.scale_sparse_gradient_with_batch_size is False
         ]
-        self._dense_gradient = np.zeros(self.layout.size, np.float32)
-        self._tensor_gradients = self.layout.views(self._dense_gradient)
+        self.dense_gradient = np.zeros(self.layout.size, np.float32)  # that `train` returns
+        self._tensor_gradients = self.layout.views(self.dense_gradient)
 
     def initial_dense(self) -> F32:
         dense = np.zeros(self.layout.size, np.float32)
@@ -102,7 +102,7 @@ class Network:
             scratch.zeros(len(table.keys))
             for scratch, table in zip(self._row_gradients, lookup.tables, strict=True)
         ]
-        result = Gradients(row_gradients, self._dense_gradient, 0.0, 0.0, True)
+        result = Gradients(row_gradients, self.dense_gradient, 0.0, 0.0, True)
         if not len(batch):
             result.dense.fill(0)
             self._timers.lap("forward")

@@ -19,6 +19,8 @@ from pdtrain.core.errors import PdtrainError
 from pdtrain.protocol.messages import PROTOCOL_VERSION, AnyMessage, Message
 
 Array = NDArray[Any]
+Payload = NDArray[np.float32]  # of a step: see `step_layout`
+NO_PAYLOAD: Payload = np.empty(0, np.float32)
 
 MAX_FRAME_BYTES = 256 << 20
 MAX_HEADER_BYTES = 64 << 20
@@ -44,6 +46,10 @@ class MalformedFrame(Exception):
     """A frame that no node of this protocol version sends."""
 
 
+class FrameTooLarge(PdtrainError):
+    """A message that no frame can hold."""
+
+
 class VersionMismatch(MalformedFrame):
     """A frame of another protocol version."""
 
@@ -57,25 +63,12 @@ class VersionMismatch(MalformedFrame):
 class Packet:
     """A frame that is ready to be sent, any number of times."""
 
-    __slots__ = ("__weakref__", "_packer", "pieces", "sends", "size")
+    __slots__ = ("__weakref__", "data", "sends")
 
-    def __init__(self, *pieces: Any, size: int = 0, packer: "Packer | None" = None) -> None:
-        """Several pieces need their total `size`, and the packer that is to join them."""
-        self.pieces, self.size, self._packer = pieces, size or len(pieces[0]), packer
+    def __init__(self, data: bytes | memoryview) -> None:
+        self.data = data
         # For a frame that is sent without a copy: one tracker per send.
         self.sends: list[zmq.MessageTracker] | None = None
-
-    @property
-    def data(self) -> bytes | memoryview:
-        """The frame in one piece."""
-        self.own()
-        frame: bytes | memoryview = self.pieces[0]
-        return frame
-
-    def own(self) -> None:
-        """Copy the arrays that it borrows."""
-        if self._packer:
-            self.pieces, self._packer = (self._packer.join(self),), None
 
 
 # The answer to a frame of another version. Every version can read it, and none answers it again.
@@ -95,10 +88,11 @@ class _Buffer:
     def sends_completed(self) -> bool:
         return all(tracker.done for tracker in self.sends)
 
-    def lend(self, packet: Packet) -> memoryview:
+    def lend(self, size: int) -> Packet:
+        packet = Packet(self.memory[:size])
         self.sends = packet.sends = []
         self._packet = weakref.ref(packet)
-        return self.memory[: packet.size]
+        return packet
 
 
 class Packer:
@@ -106,19 +100,9 @@ class Packer:
 
     def __init__(self) -> None:
         self._buffers: list[_Buffer] = []
-        self._borrowers: set[weakref.ref[Packet]] = set()
 
     def pack(self, message: Message, arrays: Sequence[Array] = ()) -> Packet:
         """Copy the arrays into a frame. They are the caller's again once this returns."""
-        packet = self.borrow(message, arrays)
-        packet.own()
-        return packet
-
-    def borrow(self, message: Message, arrays: Sequence[Array]) -> Packet:
-        """Like `pack`, but the arrays must not change while the packet lives, or until `give_back`.
-
-        Shared memory can then take them from where they lie.
-        """
         header = _encode((message, [(array.dtype.char, array.shape) for array in arrays]))
         pieces: list[Any] = [_PREFIX.pack(_MAGIC, PROTOCOL_VERSION, len(header)), header]
         size = _PREFIX.size + len(header)
@@ -127,29 +111,18 @@ class Packer:
                 pieces += (bytes(-size % 16), array)
                 size += -size % 16 + length
         if size > MAX_FRAME_BYTES:
-            raise PdtrainError(
+            raise FrameTooLarge(
                 f"a message of {size >> 20} MiB is over the limit of {MAX_FRAME_BYTES >> 20} MiB; "
                 "launch again with more cluster.pservers, or use a lower train.batch_size"
             )
-        packet = Packet(*pieces, size=size, packer=self)
-        self._borrowers.add(weakref.ref(packet, self._borrowers.discard))
-        return packet
-
-    def give_back(self) -> None:
-        """Copy the arrays of all packets that still borrow them."""
-        for borrower in self._borrowers.copy():
-            if packet := borrower():
-                packet.own()
-
-    def join(self, packet: Packet) -> bytes | memoryview:
-        if packet.size < ZERO_COPY_BYTES:
-            return b"".join(packet.pieces)
-        target, at = self._free_buffer(packet.size).lend(packet), 0
-        for piece in packet.pieces:
+        if size < ZERO_COPY_BYTES:
+            return Packet(b"".join(pieces))
+        buffer, at = self._free_buffer(size), 0
+        for piece in pieces:
             raw = memoryview(piece).cast("B")
-            target[at : at + len(raw)] = raw
+            buffer.memory[at : at + len(raw)] = raw
             at += len(raw)
-        return target
+        return buffer.lend(size)
 
     def _free_buffer(self, size: int) -> _Buffer:
         """Never waits for a send, since its peer may be frozen: it takes another buffer."""

@@ -18,8 +18,8 @@ from pdtrain.telemetry.identity import Identity
 from pdtrain.telemetry.vitals import Vitals
 
 PROTOCOL_VERSION = 1
-# Of the arrays in `step_layout`. Only a job's nodes must agree on it, and not its commands.
-STEP_LAYOUT_VERSION = 2
+# Of the payloads in `step_layout`. Only a job's nodes must agree on it, and not its commands.
+STEP_LAYOUT_VERSION = 3
 
 FailureKind = Literal["transient", "permanent", "diverged"]  # see node/failure.py
 
@@ -41,7 +41,7 @@ class Claim(Message, frozen=True):
 
 
 class StepRequest(Message, frozen=True, tag="Step"):
-    """A request to push gradients, to pull rows, or both. `step_layout` has its arrays."""
+    """A request to push gradients, to pull rows, or both. `step_layout` has its payload."""
 
     ticket: int
     generation: int
@@ -49,7 +49,7 @@ class StepRequest(Message, frozen=True, tag="Step"):
     lease: int
     pushes_before: int = msgspec.field(name="at")  # the lane's watermark before this message
     after: Progress | None  # the lane's progress with this push; None for a pull alone
-    examples: int = msgspec.field(name="rows")  # in the push, which has no arrays without any
+    examples: int = msgspec.field(name="rows")  # in the push, which is left out without any
     pull: bool
 
 

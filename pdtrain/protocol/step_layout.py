@@ -1,156 +1,210 @@
-"""The arrays of a step, in the order in which they travel. Both ends use this one definition.
+"""The payload of a step: one run of 4-byte words, which both ends write and read in place.
 
-    request   a push, if it has one:  for each table: counts, gradients;  then the dense gradient
-              a pull, if it has one:  for each table: keys
-    answer    to a pull:              for each table: rows, and counts if the model reads them;
-                                      then the dense parameters
+    request   a push, if it has one:  the dense gradient;  for each table, its packed gradients
+              a pull, if it has one:  for each table, the number of keys, and the keys
+    answer    to a pull:              the dense parameters;  for each table, its packed rows
 
-The rows of a table with vectors are a `SplitRows`: every key's `embed_w`, in an answer also which
-keys have a vector, and those vectors. A push has gradients for the vectors that its pull had,
-whatever has been admitted since, so a replay is the same push.
-
-Keys, flags and counts travel exact, and all else through the codec. In `geo`, rows and dense blocks
-are whole, with their optimizer state, and a push holds their changes in place of gradients.
+`tables/packed_rows.py` has the packing. A push has counts, and an answer only if the model reads
+them. A push has gradients for the vectors that its pull had, whatever has been admitted since, so a
+replay is the same push. In `geo`, rows and dense blocks are whole, with their optimizer state, and
+a push holds their changes in place of gradients.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import itertools
+import struct
+from collections.abc import Callable, Sequence
 
+import msgspec
 import numpy as np
 
-from pdtrain.core.arrays import I8, U64, F32x2
+from pdtrain.core.arrays import F32, I8, U64, F32x2, U64In
 from pdtrain.core.buckets import partition
 from pdtrain.core.dense_layout import BLOCK, DenseLayout
-from pdtrain.protocol.codecs import Codec, codec_for, take
-from pdtrain.protocol.frames import Array
+from pdtrain.core.intrinsics.pointers import cast_to, row_of
+from pdtrain.core.jit import kernel
+from pdtrain.models.lookup import TableKeys
+from pdtrain.protocol import frames, half_payload
+from pdtrain.protocol.codecs import Codec, codec_for, join_arrays
+from pdtrain.protocol.frames import NO_PAYLOAD, MalformedFrame
 from pdtrain.recipe.schema import Recipe
-from pdtrain.tables.split_rows import NO_FLAGS, SplitRows
+from pdtrain.tables.packed_rows import SPARE_WORDS, Header, pack, parts_of, unpack, words_per_row
 
-_NO_COUNTS = np.empty((0, 2), np.float32)
-
-
-class ShardArrays(NamedTuple):
-    """One pserver's part of a push, or of the answer to a pull."""
-
-    rows: Sequence[SplitRows]  # by table
-    counts: Sequence[F32x2]  # by table: show and click
-    dense: F32x2
+_read_header: Callable[..., Header] = struct.Struct("4i").unpack_from
+_read_count: Callable[..., tuple[int]] = struct.Struct("Q").unpack_from
 
 
-@dataclass(frozen=True)
+def on_heap(words: int, peer: object) -> F32:
+    """Allocate a payload where there is no channel to do it."""
+    return np.empty(words, np.float32)
+
+
+class TableArrays(msgspec.Struct, gc=False):
+    """Where a trainer joins a table's rows from all answers, in the order of a batch's keys."""
+
+    rows: F32x2
+    counts: F32x2  # show and click; empty if answers have none
+    has_vector: I8  # may be longer than `rows`; empty only if rows travel whole
+
+
+class PushArrays(msgspec.Struct, gc=False):
+    """A batch's gradients, before they are cut up for the pservers."""
+
+    tables: Sequence[TableKeys]
+    pulled: Sequence[TableArrays]
+    rows: Sequence[F32x2]  # by table
+    dense: Sequence[F32]  # by pserver
+
+
 class StepLayout:
-    """The shapes of a step's arrays for one recipe, and how to encode and decode them."""
+    """The shapes of a step's payloads for one recipe, and how to write and read them."""
 
-    widths: list[int]  # of each table's rows
-    is_split: list[bool]  # by table
-    answers_counts: list[bool]  # by table
-    blocks: list[range]  # by pserver
-    dense_shapes: list[tuple[int, int]]  # by pserver
-    codec: Codec
+    def __init__(
+        self,
+        recipe: Recipe,
+        dense: DenseLayout,
+        codec: Codec | None = None,
+        state_widths: Sequence[int] | None = None,
+    ) -> None:
+        """With `state_widths` it is that of `geo`. Without a codec, all travels at full width."""
+        pservers, is_geo = recipe.cluster.pservers, state_widths is not None
+        self.blocks = [partition(dense.blocks, n, pservers) for n in range(pservers)]
+        if state_widths is None:
+            self.shapes = [(1, table.width - 1) for table in recipe.tables.values()]
+        else:
+            self.shapes = [(width, 0) for width in state_widths]
+        self.answers_counts = [not is_geo and recipe.needs_counts(name) for name in recipe.tables]
+        arrays = 1 + recipe.train.optimizer.state_arrays if is_geo else 1
+        self.dense_words = [arrays * len(each) * BLOCK for each in self.blocks]
+        self._codec = codec
+        self._row_words = [words_per_row(width + dim) for width, dim in self.shapes]
+        # `StepSize` keeps a trainer's pulls below this, though it allows for less than the room.
+        self._most_room = frames.MAX_FRAME_BYTES * (8 if codec else 5) // 16
+        self._pushes_counts = [True] * len(self.shapes)
 
     @classmethod
     def for_gradients(cls, recipe: Recipe, dense: DenseLayout) -> "StepLayout":
-        return cls._of_weights(recipe, dense, codec_for(recipe.cluster.wire))
+        return cls(recipe, dense, codec_for(recipe.cluster.wire))
 
-    @classmethod
-    def for_evaluation(cls, recipe: Recipe, dense: DenseLayout) -> "StepLayout":
-        """It reads at full width, so that its figures are those of `predict`."""
-        return cls._of_weights(recipe, dense, Codec())
+    def encode_dense(self, dense: F32) -> F32:
+        """Return the words with which a payload begins."""
+        return join_arrays(self._codec.narrow(dense.reshape(-1, BLOCK))) if self._codec else dense
 
-    @classmethod
-    def for_geo(
-        cls, recipe: Recipe, dense: DenseLayout, state_widths: list[int], dense_arrays: int
-    ) -> "StepLayout":
-        """`dense_arrays` counts the parameters and each array of their optimizer's state."""
-        blocks = _blocks_by_pserver(recipe, dense)
-        shapes = [(dense_arrays, len(each) * BLOCK) for each in blocks]
-        never = [False] * len(state_widths)
-        return cls(state_widths, never, never, blocks, shapes, Codec())
+    # The trainer's end.
 
-    @classmethod
-    def _of_weights(cls, recipe: Recipe, dense: DenseLayout, codec: Codec) -> "StepLayout":
-        blocks = _blocks_by_pserver(recipe, dense)
-        widths = [table.width for table in recipe.tables.values()]
-        counts = [recipe.needs_counts(name) for name in recipe.tables]
-        is_split = [width > 1 for width in widths]
-        return cls(widths, is_split, counts, blocks, [(len(each), BLOCK) for each in blocks], codec)
+    def write_request(
+        self,
+        allocate: Callable[[int, int], F32],
+        pserver: int,
+        push: PushArrays | None,
+        pull: Sequence[TableKeys],
+        part: int,
+    ) -> F32:
+        """`part` is the pserver's place in the pull's `splits`."""
+        dense = self.encode_dense(push.dense[pserver]) if push else NO_PAYLOAD
+        size = at = len(dense)
+        for table in pull:
+            size += 2 + 2 * (table.splits[part + 1] - table.splits[part])
+        for number, table in enumerate(push.tables if push else ()):
+            rows = table.splits[pserver + 1] - table.splits[pserver]
+            size += SPARE_WORDS + rows * self._row_words[number]
+        payload = allocate(size, pserver)
+        payload[:at] = dense
+        if push:
+            for number, table in enumerate(push.tables):
+                at = pack(
+                    push.rows[number], table.counts, push.pulled[number].has_vector,
+                    table.splits[pserver], table.splits[pserver + 1], payload, at,
+                )  # fmt: skip
+        for table in pull:
+            at = _write_keys(table.keys, table.splits[part], table.splits[part + 1], payload, at)
+        if self._codec and push:
+            return half_payload.narrow(self._codec, payload[:at], len(dense), self._pushes_counts)
+        return payload[:at]
 
-    def encode_push(self, push: ShardArrays) -> list[Array]:
-        arrays: list[Array] = []
-        for rows, counts in zip(push.rows, push.counts, strict=True):
-            arrays += [counts, *self._encode_rows(rows)]
-        return arrays + self.codec.narrow(push.dense)
+    def read_answer(
+        self,
+        payload: F32,
+        pserver: int,
+        pull: Sequence[TableKeys],
+        part: int,
+        dense: F32,
+        tables: Sequence[TableArrays],
+    ) -> None:
+        """Copy out the pserver's dense parameters, and its part of each table's rows."""
+        if self._codec:
+            payload = self._widen(self._codec, payload, pserver, self.answers_counts)
+        at = len(dense)
+        for number, into in enumerate(tables):
+            splits = pull[number].splits
+            at = unpack(
+                payload, at, into.rows, into.counts, into.has_vector, splits[part], splits[part + 1]
+            )
+        if at != len(payload):
+            raise MalformedFrame("it does not answer the pull")
+        dense[...] = payload[: len(dense)]
 
-    def decode_push(
-        self, arrays: Iterator[Array], pserver: int, keys: list[U64], has_vector: list[I8]
-    ) -> ShardArrays:
-        """`keys` and `has_vector` are those of the pull that this push follows, by table."""
-        rows, counts = [], []
-        for table, size in enumerate(map(len, keys)):
-            counts.append(take(arrays, np.float32, (size, 2)))
-            rows.append(self._decode_rows(arrays, table, size, has_vector[table]))
-        return ShardArrays(rows, counts, self.codec.widen(arrays, self.dense_shapes[pserver]))
+    # The pserver's end.
 
-    def decode_keys(self, arrays: Iterator[Array]) -> list[U64]:
-        """Return copies, since a pull that is kept would else keep its whole frame."""
-        return [take(arrays, np.uint64).copy() for _ in self.widths]
+    def read_request(
+        self, payload: F32, pserver: int, pushed: Sequence[U64] | None, pulls: bool
+    ) -> tuple[F32, list[int], list[U64], int]:
+        """Check a request. `pushed` has the keys of the pull that its push follows, if it has one.
 
-    def encode_dense(self, dense: F32x2) -> list[Array]:
-        """Its result serves every answer until the next update."""
-        return self.codec.narrow(dense)
+        Return it at full width, where each table's gradients begin in it, a copy of each table's
+        keys, and the most words that their rows can take.
+        """
+        at, starts, keys, room = 0, [], [], 0
+        try:
+            if pushed is not None:
+                if self._codec:
+                    payload = self._widen(self._codec, payload, pserver, self._pushes_counts)
+                at = self.dense_words[pserver]
+                for number, shape in enumerate(self.shapes):
+                    header, rows = _read_header(payload, 4 * at), len(pushed[number])
+                    if header[2:] != shape or not 0 <= header[1] <= header[0] == rows:
+                        raise MalformedFrame("its gradients are not those of its pull")
+                    starts.append(at)
+                    at = parts_of(at, header, True)[3]
+            for row_words in self._row_words if pulls else ():
+                [count] = _read_count(payload, 4 * at)
+                if (room := room + SPARE_WORDS + count * row_words) > self._most_room:
+                    raise MalformedFrame("its answer would be over the limit of a frame")
+                keys.append(np.frombuffer(payload, np.uint64, count, 4 * at + 8).copy())
+                at += 2 + 2 * count
+        except (struct.error, ValueError) as error:
+            raise MalformedFrame(str(error)) from None
+        if at != len(payload):
+            raise MalformedFrame("its length does not match its contents")
+        return payload, starts, keys, room
 
-    def encode_answer(
-        self, rows: Sequence[SplitRows], counts: Sequence[F32x2], encoded_dense: list[Array]
-    ) -> list[Array]:
-        arrays: list[Array] = []
-        for table, has_counts in enumerate(self.answers_counts):
-            if self.is_split[table]:
-                arrays.append(rows[table].has_vector)
-            arrays += self._encode_rows(rows[table])
-            if has_counts:
-                arrays.append(counts[table])
-        return arrays + encoded_dense
+    def finish_answer(self, payload: F32, rows_at: int) -> F32:
+        """Return an answer as it travels. It has the encoded dense parameters, then packed rows."""
+        if self._codec:
+            return half_payload.narrow(self._codec, payload, rows_at, self.answers_counts)
+        return payload
 
-    def decode_answer(
-        self, answer: Sequence[Array], pserver: int, keys: Sequence[U64]
-    ) -> ShardArrays:
-        """`keys` are those of the pull, by table."""
-        arrays, rows, counts = iter(answer), [], []
-        for table, size in enumerate(map(len, keys)):
-            has_vector = take(arrays, np.int8, (size,)) if self.is_split[table] else NO_FLAGS
-            rows.append(self._decode_rows(arrays, table, size, has_vector))
-            has_counts = self.answers_counts[table]
-            counts.append(take(arrays, np.float32, (size, 2)) if has_counts else _NO_COUNTS)
-        return ShardArrays(rows, counts, self.codec.widen(arrays, self.dense_shapes[pserver]))
-
-    def _encode_rows(self, rows: SplitRows) -> list[Array]:
-        leading = self.codec.narrow(rows.leading)
-        return leading + self.codec.narrow(rows.vectors) if rows.vectors.shape[1] else leading
-
-    def _decode_rows(
-        self, arrays: Iterator[Array], table: int, size: int, has_vector: I8
-    ) -> SplitRows:
-        widen, width = self.codec.widen, self.widths[table]
-        if not self.is_split[table]:
-            return SplitRows(widen(arrays, (size, width)))
-        leading, with_vector = widen(arrays, (size, 1)), int(np.count_nonzero(has_vector))
-        return SplitRows(leading, has_vector, widen(arrays, (with_vector, width - 1)))
-
-
-def part_of_pull(keys: Sequence[Array], part: int, parts: int) -> list[Array]:
-    """Return a part of each table's keys, for an evaluation's pull that no one answer can hold."""
-    return [each[len(each) * part // parts : len(each) * (part + 1) // parts] for each in keys]
-
-
-def join_parts(answers: Sequence[Sequence[Array]]) -> Sequence[Array]:
-    """Return the answer that the whole pull would have had. Each part has the same dense blocks."""
-    if len(answers) == 1:
-        return answers[0]
-    *rows_and_counts, dense = zip(*answers, strict=True)
-    return [*map(np.concatenate, rows_and_counts), dense[0]]
+    def _widen(self, codec: Codec, payload: F32, pserver: int, has_counts: list[bool]) -> F32:
+        dense_shape = len(self.blocks[pserver]), BLOCK
+        return half_payload.widen(codec, payload, dense_shape, self.shapes, has_counts)
 
 
-def _blocks_by_pserver(recipe: Recipe, dense: DenseLayout) -> list[range]:
-    pservers = recipe.cluster.pservers
-    return [partition(dense.blocks, pserver, pservers) for pserver in range(pservers)]
+def in_parts(table: TableKeys, parts: int) -> TableKeys:
+    """Cut each pserver's keys into equal parts, for an evaluation that no one answer can hold."""
+    splits = [
+        start + (stop - start) * part // parts
+        for start, stop in itertools.pairwise(table.splits)
+        for part in range(parts)
+    ]
+    return TableKeys(table.keys, [*splits, len(table.keys)], table.counts)
+
+
+@kernel
+def _write_keys(keys: U64In, start: int, stop: int, out: F32, at: int) -> int:
+    end = at + 2 + 2 * (stop - start)
+    if end > len(out) or stop > len(keys):
+        raise ValueError("the keys do not fit")
+    target, source = cast_to(row_of(out, at), np.uint64), row_of(keys, start)
+    target[0] = stop - start
+    for i in range(stop - start):
+        target[1 + i] = source[i]
+    return end

@@ -14,14 +14,14 @@ from pdtrain.tables.memory.layout import RowLayout
 _KEY_BYTES = _COUNTS_BYTES = 8
 _FLAG_BYTES = 1
 _HEADER_BYTES = 8 << 10  # the message, and what encryption adds
-_TABLE_HEADER_BYTES = 192  # the shapes and the padding of a table's arrays
+_TABLE_HEADER_BYTES = 192  # the header and the padding of a table's rows
 _LEAST_ROOM_BYTES = 1 << 20  # for rows, beside the dense parameters
 _ADVISED_SHARE = 0.75  # of the limit, since batches and pservers differ in their keys
 
 
 @dataclass(frozen=True)
 class StepSize:
-    """An upper bound on a request to a pserver and on its answer. `step_layout` has the arrays."""
+    """An upper bound on a request to a pserver and on its answer. See `step_layout`."""
 
     key_bytes: list[int]  # by table: what each distinct key adds
     block_bytes: int  # what each dense block adds
@@ -44,7 +44,7 @@ class StepSize:
     @classmethod
     def for_evaluation(cls, recipe: Recipe, dense: DenseLayout) -> "StepSize":
         rows = [_split_row_bytes("fp32", table.width) for table in recipe.tables.values()]
-        keys = [row + _FLAG_BYTES + _COUNTS_BYTES for row in rows]
+        keys = [row + _COUNTS_BYTES for row in rows]
         return cls(keys, _row_bytes("fp32", BLOCK), dense.blocks, recipe.cluster.pservers)
 
     @property
@@ -102,7 +102,7 @@ def check_dense_size(recipe: Recipe, dense: DenseLayout) -> None:
 
 def _split_row_bytes(wire: Wire, width: int) -> int:
     """Those of a row that is admitted, as every row may be."""
-    return _row_bytes(wire, 1) + (_row_bytes(wire, width - 1) if width > 1 else 0)
+    return _row_bytes(wire, 1) + (_FLAG_BYTES + _row_bytes(wire, width - 1) if width > 1 else 0)
 
 
 def _row_bytes(wire: Wire, width: int) -> int:

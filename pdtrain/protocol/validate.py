@@ -7,11 +7,10 @@ import math
 import time
 from collections.abc import Callable
 
-from pdtrain.protocol.frames import MAX_FRAME_BYTES, Array, MalformedFrame
+from pdtrain.protocol.frames import MalformedFrame
 from pdtrain.protocol.messages import (
     AnyMessage,
     Claim,
-    EvalPull,
     Heartbeat,
     PserverState,
     Restore,
@@ -32,9 +31,8 @@ class Validator:
     def __init__(self, recipe: Recipe, is_dialable: Callable[[str], bool]) -> None:
         self._is_dialable = is_dialable
         self._lanes = recipe.lanes
-        self._row_bytes = [4 * (table.width) for table in recipe.tables.values()]
 
-    def check(self, message: AnyMessage, arrays: list[Array]) -> None:
+    def check(self, message: AnyMessage) -> None:
         match message:
             case StepRequest():
                 _check_counts(
@@ -44,10 +42,6 @@ class Validator:
                     _check_counts(after.pushes, after.batches, after.examples, after.cursor.epoch)
             case Claim():
                 _check_counts(message.ticket, message.lease)
-            case EvalPull():
-                sizes = zip(arrays, self._row_bytes, strict=False)
-                if sum(keys.size * row for keys, row in sizes) > MAX_FRAME_BYTES:
-                    raise MalformedFrame(f"its answer would be over {MAX_FRAME_BYTES >> 20} MiB")
             case Heartbeat():
                 self._check_heartbeat(message)
             case Restore():

@@ -8,7 +8,7 @@ import msgspec
 from pdtrain.core.progress import Progress
 from pdtrain.node.failure import Failure
 from pdtrain.node.machine import OrdersReceived, Publish, Tick
-from pdtrain.protocol.frames import Array, MalformedFrame
+from pdtrain.protocol.frames import NO_PAYLOAD, MalformedFrame, Payload
 from pdtrain.protocol.messages import Answer, Exit, Request, SaveResult
 from pdtrain.recipe.train import Train
 from pdtrain.telemetry.vitals import TableSize
@@ -34,15 +34,13 @@ class ShardSnapshot(Protocol):
 class ModelShard(Protocol):
     """A pserver's part of the model, as the machine sees it. It is in memory and never blocks."""
 
-    def decode(
-        self, arrays: list[Array], pulled: Any, examples: int, pull: bool
-    ) -> tuple[Any, Any]:
+    def decode(self, payload: Payload, pulled: Any, examples: int, pull: bool) -> tuple[Any, Any]:
         """Split a step into its push and its keys. `pulled` is the pull that the push follows."""
 
-    def pull(self, keys: Any) -> tuple[Any, Sequence[Array]]:
-        """Return what the push will need of this pull, and the answer's arrays."""
+    def pull(self, keys: Any, peer: bytes) -> tuple[Any, Payload]:
+        """Return what the push will need of this pull, and the answer's payload."""
 
-    def pull_for_evaluation(self, arrays: list[Array]) -> Sequence[Array]: ...
+    def pull_for_evaluation(self, payload: Payload, peer: bytes) -> Payload: ...
 
     def apply(self, pushes: list[Any], step: int, updates: int) -> None:
         """Make one update from these pushes, added in this order."""
@@ -60,7 +58,7 @@ class RequestReceived(msgspec.Struct, frozen=True):
 
     peer: bytes
     request: Request
-    arrays: list[Array]
+    payload: Payload
 
 
 class ShardLoaded(msgspec.Struct, frozen=True):
@@ -101,7 +99,7 @@ class SendAnswer(msgspec.Struct, frozen=True):
 
     peer: bytes
     answer: Answer
-    arrays: Sequence[Array] = ()
+    payload: Payload = NO_PAYLOAD
 
 
 class RejectRequest(msgspec.Struct, frozen=True):

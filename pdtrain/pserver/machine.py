@@ -102,14 +102,14 @@ class Pserver:
         instructions: list[PserverInstruction]
         try:
             if isinstance(request, StepRequest):
-                instructions = [*steps.receive(event.peer, request, event.arrays)]
+                instructions = [*steps.receive(event.peer, request, event.payload)]
             elif isinstance(request, Claim):
                 instructions = [*steps.claim(event.peer, request)]
             else:
-                arrays = steps.shard.pull_for_evaluation(event.arrays)
-                instructions = [SendAnswer(event.peer, Answer(request.ticket), arrays)]
+                payload = steps.shard.pull_for_evaluation(event.payload, event.peer)
+                instructions = [SendAnswer(event.peer, Answer(request.ticket), payload)]
         except MalformedFrame as fault:
-            return [RejectRequest(fault)]
+            return [RejectRequest(MalformedFrame(str(fault)))]  # a traceback would keep the frame
         if instructions:
             self._answered_at = now
         applied = steps.updates_applied

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+
+import msgspec
 
 from pdtrain.core.arrays import F32
 from pdtrain.core.buckets import partition
@@ -16,7 +17,7 @@ from pdtrain.telemetry.timers import Timers
 _MIN_SLICE_BLOCKS = 32
 
 
-class Update(NamedTuple):
+class Update(msgspec.Struct, gc=False):
     """The pushes of one update, in the order in which they are added."""
 
     tables: Sequence[Sequence[Push]]
@@ -56,7 +57,8 @@ class OptimizePlan:
     def run(self, update: Update) -> None:
         if self._pool is None:
             for timer, operation in self._operations:
-                _run(timer, operation, update)
+                with timer:
+                    operation(update)
             return
         others = [self._pool.submit(_run, *each, update) for each in self._operations[1:]]
         _run(*self._operations[0], update)

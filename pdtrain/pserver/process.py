@@ -15,7 +15,7 @@ from pdtrain.node.inbox import Inbox
 from pdtrain.node.link_thread import LinkThread
 from pdtrain.node.machine import Driver, Publish, Tick
 from pdtrain.node.vitals_meter import VitalsMeter
-from pdtrain.protocol.frames import MalformedFrame, Packer
+from pdtrain.protocol.frames import FrameTooLarge, MalformedFrame
 from pdtrain.protocol.messages import Exit, Request, SaveResult
 from pdtrain.pserver.events import (
     AwaitWriter,
@@ -39,7 +39,7 @@ from pdtrain.recipe.schema import Recipe
 from pdtrain.storage import files
 from pdtrain.telemetry.log import log
 from pdtrain.telemetry.vitals import Vitals
-from pdtrain.transport.wakeup import readable
+from pdtrain.transport.wakeup import Poller
 
 _IDLE_MS = 1000
 _WRITER_POLL_MS = 1
@@ -56,7 +56,6 @@ class PserverProcess:
         self._machine = Pserver()
         self._driver = Driver(self._machine, self._carry_out, time.monotonic)
         self._inbox: Inbox[PserverEvent] = Inbox()
-        self._packer = Packer()
         self._awaits_writer = False
         self._exit: Exit | None = None
         self._channel = node.transport.listen_for_steps(node.endpoint)
@@ -65,20 +64,18 @@ class PserverProcess:
 
     def run(self) -> Exit:
         dispatch, channel, inbox = self._driver.dispatch, self._channel, self._inbox
-        sources = [channel.socket, inbox.descriptor]
+        poller = Poller([channel.socket, inbox.descriptor])
         dispatch(Tick())
         while self._exit is None:
             awaits_writer, self._awaits_writer = self._awaits_writer, False
-            ready = readable(sources, _WRITER_POLL_MS if awaits_writer else _IDLE_MS)
+            ready = poller.wait(_WRITER_POLL_MS if awaits_writer else _IDLE_MS)
             self._timers.lap("snapshot" if awaits_writer else "idle")
             if inbox.descriptor in ready:
                 for event in inbox.take_all():
                     dispatch(event)
-            for peer, message, arrays, _ in channel.receive():
+            for peer, message, payload in channel.receive():
                 if isinstance(message, Request):
-                    dispatch(RequestReceived(peer, message, arrays))
-                if inbox:  # under load there is always another request
-                    break
+                    dispatch(RequestReceived(peer, message, payload))
             if awaits_writer:
                 dispatch(Tick())
             self._timers.lap("receive")
@@ -92,12 +89,10 @@ class PserverProcess:
         match instruction:
             case SendAnswer():
                 try:
-                    packet = self._packer.borrow(instruction.answer, instruction.arrays)
-                except PdtrainError as error:
+                    self._channel.send(instruction.answer, instruction.payload, instruction.peer)
+                except FrameTooLarge as error:
                     # A trainer checks its requests, so this one is no trainer's.
                     self._channel.log_malformed(MalformedFrame(f"to answer it: {error}"))
-                    return None
-                self._channel.send(packet, instruction.peer)
                 self._timers.lap("send")
             case Publish():
                 self._link.publish(instruction)
@@ -130,7 +125,8 @@ class PserverProcess:
             kind = GeoShard if recipe.train.mode == "geo" else GradientShard
             index, threads = self._node.identity.index, self._threads(recipe)
             layout, first_step = self._spec.layout, self._spec.first_step
-            shard = kind(recipe, layout, first_step, index, head, threads, self._timers)
+            allocate = self._channel.allocate
+            shard = kind(recipe, layout, first_step, index, head, threads, self._timers, allocate)
         except CorruptCheckpoint as fault:
             log.error("%s", fault)
             return HeadIsCorrupt(str(fault))

@@ -1,44 +1,47 @@
 """A pserver's shard of the model: its buckets of each table, and its dense blocks."""
 
+import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
+import msgspec
 import numpy as np
 
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.checkpoint.writer import write_shard_files
-from pdtrain.core.arrays import I8, I32, U64, F32x2
+from pdtrain.core.arrays import F32, I32, U64, F32x2
 from pdtrain.core.buckets import BUCKETS, partition
 from pdtrain.core.dense_layout import BLOCK, DenseLayout
 from pdtrain.models.network import Network
-from pdtrain.protocol.frames import Array
+from pdtrain.protocol.frames import Payload
 from pdtrain.protocol.messages import SaveResult
-from pdtrain.protocol.step_layout import StepLayout
+from pdtrain.protocol.step_layout import StepLayout, on_heap
 from pdtrain.pserver.plan import OptimizePlan, Update
 from pdtrain.recipe import tables as schema
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.dense_shard import DenseShard
 from pdtrain.tables.model_tables import ModelTables
-from pdtrain.tables.split_rows import NO_FLAGS, SplitRows
+from pdtrain.tables.packed_rows import place_whole_rows
 from pdtrain.tables.table import Push
 from pdtrain.telemetry.timers import Timers
 from pdtrain.telemetry.vitals import TableSize
 
 _NO_PLACES = np.empty(0, np.int32)
 
+# Each table's keys, and the most words that their rows can take.
+_WantedKeys = tuple[list[U64], int]
 
-class _PulledKeys(NamedTuple):
+
+class _PulledKeys(msgspec.Struct, gc=False):
     """What a push needs of the pull that it follows, by table."""
 
     keys: list[U64]
     places: list[I32]  # where the table found them
-    has_vector: list[I8]  # which vectors the answer had
 
 
-class _LanePush(NamedTuple):
+class _LanePush(msgspec.Struct, gc=False):
     tables: list[Push]
-    dense: F32x2
+    dense: F32  # it goes on after the gradient
     examples: int
 
 
@@ -82,10 +85,12 @@ class GradientShard:
         head: Checkpoint | None,
         threads: int,
         timers: Timers,
+        allocate: Callable[[int, bytes], Payload] = on_heap,
     ) -> None:
+        """`allocate` gives the memory for so many words of an answer to a peer."""
         self._recipe, self._timers, self.index = recipe, timers, index
-        self._first_step = first_step
-        self._eval_layout = StepLayout.for_evaluation(recipe, layout)
+        self._first_step, self._allocate = first_step, allocate
+        self._eval_layout = StepLayout(recipe, layout)  # at full width, as `predict` reads
         self.blocks = self._eval_layout.blocks[index]
         buckets = partition(BUCKETS, index, recipe.cluster.pservers)
         self.tables = ModelTables(recipe, buckets)
@@ -95,52 +100,45 @@ class GradientShard:
                 for chunk in head.rows(table.name, buckets):
                     table.load(chunk)
         self.dense = DenseShard(layout, self.blocks, recipe.train.optimizer, state)
+        self._weights = self.dense.state[0]
         self._layout = self._step_layout(layout)
         by_name = {table.name: table for table in self.tables}
         self._plan = OptimizePlan(by_name, self.dense, self.blocks, threads, timers)
-        self._encoded_dense: list[Array] | None = None  # until the next update
+        self._encoded_dense: F32 | None = None  # until the next update
 
     def decode(
-        self, arrays: list[Array], pulled: _PulledKeys, examples: int, pull: bool
-    ) -> tuple[_LanePush | None, list[U64] | None]:
-        rest, push = iter(arrays), None
-        if examples:
-            decoded = self._layout.decode_push(rest, self.index, pulled.keys, pulled.has_vector)
-            tables = [
-                Push(pulled.keys[table], pulled.places[table], decoded.counts[table], *gradients)
-                for table, gradients in enumerate(decoded.rows)
-            ]
-            push = _LanePush(tables, decoded.dense, examples)
-        return push, self._layout.decode_keys(rest) if pull else None
+        self, payload: Payload, pulled: _PulledKeys, examples: int, pull: bool
+    ) -> tuple[_LanePush | None, _WantedKeys]:
+        pushed = pulled.keys if examples else None
+        payload, starts, keys, room = self._layout.read_request(payload, self.index, pushed, pull)
+        if not examples:
+            return None, (keys, room)
+        tables = list(map(Push, pulled.keys, pulled.places, itertools.repeat(payload), starts))
+        return _LanePush(tables, payload, examples), (keys, room)
 
-    def pull(self, keys: list[U64]) -> tuple[_PulledKeys, Sequence[Array]]:
-        rows, counts, places = self.tables.pull_split(keys, training=True)
-        if self._encoded_dense is None:  # a copy, since an answer is repeated after later updates
-            self._encoded_dense = self._layout.encode_dense(self._dense_weights().copy())
-        answer = self._layout.encode_answer(rows, counts, self._encoded_dense)
+    def pull(self, keys: _WantedKeys, peer: bytes) -> tuple[_PulledKeys, Payload]:
+        if self._encoded_dense is None:
+            self._encoded_dense = self._layout.encode_dense(self._weights)
+        pulled = self._answer(self._layout, self._encoded_dense, keys, peer, True)
         self._timers.lap("pull")
-        return _PulledKeys(keys, places, [each.has_vector for each in rows]), answer
+        return pulled
 
-    def pull_for_evaluation(self, arrays: list[Array]) -> Sequence[Array]:
-        layout = self._eval_layout
-        rows, counts, _ = self.tables.pull_split(layout.decode_keys(iter(arrays)), training=False)
-        answer = layout.encode_answer(rows, counts, layout.encode_dense(self._dense_weights()))
+    def pull_for_evaluation(self, payload: Payload, peer: bytes) -> Payload:
+        *_, keys, room = self._eval_layout.read_request(payload, self.index, None, True)
+        _, answer = self._answer(self._eval_layout, self._weights, (keys, room), peer, False)
         self._timers.lap("evaluate")
         return answer
 
     def apply(self, pushes: list[_LanePush], step: int, updates: int) -> None:
         self._timers.lap("receive")
         self._encoded_dense = None
-        self._plan.run(
-            Update(
-                tables=list(zip(*[push.tables for push in pushes], strict=True)),
-                dense=[push.dense.reshape(-1) for push in pushes],
-                examples=sum(push.examples for push in pushes),
-                step=step,
-                updates=updates,
-                rate=self._recipe.train.schedule.factor(step - self._first_step),
-            )
-        )
+        tables, dense, examples = [], [], 0
+        for push in pushes:
+            tables.append(push.tables)
+            dense.append(push.dense)
+            examples += push.examples
+        rate = self._recipe.train.schedule.factor(step - self._first_step)
+        self._plan.run(Update(list(zip(*tables)), dense, examples, step, updates, rate))  # noqa: B905
         self._timers.lap("optimize")
 
     def age(self) -> None:
@@ -159,37 +157,44 @@ class GradientShard:
     def _step_layout(self, layout: DenseLayout) -> StepLayout:
         return StepLayout.for_gradients(self._recipe, layout)
 
-    def _dense_weights(self) -> F32x2:
-        weights: F32x2 = self.dense.state[0].reshape(-1, BLOCK)
-        return weights
+    def _answer(
+        self, layout: StepLayout, dense: F32, wanted: _WantedKeys, peer: bytes, training: bool
+    ) -> tuple[_PulledKeys, Payload]:
+        (keys, room), at, places = wanted, len(dense), []
+        payload = self._allocate(at + room, peer)
+        payload[:at] = dense
+        for number, table in enumerate(self.tables):
+            with_counts = layout.answers_counts[number]
+            found, at = table.pull_packed(keys[number], payload, at, with_counts, training)
+            places.append(found)
+        return _PulledKeys(keys, places), layout.finish_answer(payload[:at], len(dense))
 
 
 class GeoShard(GradientShard):
     """The shard of `geo`: lanes pull weights with their optimizer state, and push their changes."""
 
-    def pull(self, keys: list[U64]) -> tuple[_PulledKeys, Sequence[Array]]:
-        rows = []
-        for table, wanted in zip(self.tables, keys, strict=True):
-            rows.append(SplitRows(np.empty((len(wanted), table.state_width), np.float32)))
-            table.pull_state(wanted, rows[-1].leading)
-        dense = self._layout.encode_dense(self.dense.state.copy())
+    def pull(self, keys: _WantedKeys, peer: bytes) -> tuple[_PulledKeys, Payload]:
+        (by_table, room), at = keys, self.dense.state.size
+        payload = self._allocate(at + room, peer)
+        payload[:at] = self.dense.state.reshape(-1)
+        for table, wanted in zip(self.tables, by_table, strict=True):
+            rows, at = place_whole_rows(payload, at, len(wanted), table.state_width)
+            table.pull_state(wanted, rows)
         self._timers.lap("pull")
-        pulled = _PulledKeys(keys, [_NO_PLACES] * len(keys), [NO_FLAGS] * len(keys))
-        return pulled, self._layout.encode_answer(rows, (), dense)
+        return _PulledKeys(by_table, [_NO_PLACES] * len(by_table)), payload[:at]
 
     def apply(self, pushes: list[_LanePush], step: int, updates: int) -> None:
         self._timers.lap("receive")
-        lanes = self._recipe.lanes
+        lanes, state = self._recipe.lanes, self.dense.state
         for push in pushes:
             for table, each in zip(self.tables, push.tables, strict=True):
                 share = _share_of_change(table.spec, lanes)
-                table.merge_state(each.keys, each.counts, each.gradients, share, step)
-            self.dense.merge_state(push.dense, 1 / lanes)
+                table.merge_state(each.keys, *each.unpacked(), share, step)
+            self.dense.merge_state(push.dense[: state.size].reshape(state.shape), 1 / lanes)
         self._timers.lap("optimize")
 
     def _step_layout(self, layout: DenseLayout) -> StepLayout:
-        widths = [table.state_width for table in self.tables]
-        return StepLayout.for_geo(self._recipe, layout, widths, len(self.dense.state))
+        return StepLayout(self._recipe, layout, None, [table.state_width for table in self.tables])
 
 
 def _initial_dense(recipe: Recipe, blocks: range) -> F32x2:

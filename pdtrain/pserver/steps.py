@@ -4,25 +4,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from pdtrain.core.progress import Progress, days_of, ended_epoch, entries_learnt, step_of
-from pdtrain.protocol.frames import Array, MalformedFrame
+from pdtrain.protocol.frames import NO_PAYLOAD, MalformedFrame, Payload
 from pdtrain.protocol.messages import Answer, Claim, StepRequest
 from pdtrain.pserver.events import ModelShard, SendAnswer
 from pdtrain.recipe.train import Mode
 from pdtrain.telemetry.vitals import Wait
 
 
-@dataclass(slots=True)
-class _Pull:
+class _Pull(Struct, gc=False):
     pulled: Any
-    arrays: Sequence[Array]
+    payload: Payload
     updates: int  # how many the model had seen
 
 
-@dataclass(slots=True)
-class _Request:
+class _Request(Struct, gc=False):
     peer: bytes
     step: StepRequest
     push: Any
@@ -99,7 +98,7 @@ class StepProtocol:
         progress = self.progress[claim.lane]
         return [SendAnswer(peer, Answer(claim.ticket, self._has_ended(claim.lane), progress))]
 
-    def receive(self, peer: bytes, step: StepRequest, arrays: list[Array]) -> list[SendAnswer]:
+    def receive(self, peer: bytes, step: StepRequest, payload: Payload) -> list[SendAnswer]:
         """Take a step in. `advance` then does what it allows."""
         lane = self._lane(step.lane)
         if step.lease != lane.lease or step.ticket < lane.ticket:
@@ -115,7 +114,7 @@ class StepProtocol:
         if behind not in (0, 1) or (preceding_pull is None and (step.examples or replays_pull)):
             raise MalformedFrame(f"lane {step.lane} is out of step")
         push, keys = self.shard.decode(
-            arrays, preceding_pull and preceding_pull.pulled, step.examples, step.pull
+            payload, preceding_pull and preceding_pull.pulled, step.examples, step.pull
         )
         lane.ticket, lane.answer = step.ticket, None
         is_new_push = step.after is not None and behind == 0
@@ -215,13 +214,14 @@ class StepProtocol:
 
     def _answer(self, number: int) -> SendAnswer:
         request, lane = self._pulls.pop(number), self._lanes[number]
-        step, arrays = request.step, ()
+        step, payload = request.step, NO_PAYLOAD
         at = step.pushes_before if step.after is None else step.pushes_before + 1
         if step.pull:
             if not (self._sync and at < self.progress[number].pushes):
-                lane.pulls[at] = _Pull(*self.shard.pull(request.keys), self._updates)
-            arrays = lane.pulls[at].arrays  # type: ignore[assignment]
-        lane.answer = SendAnswer(request.peer, Answer(step.ticket, self._has_ended(number)), arrays)
+                lane.pulls[at] = _Pull(*self.shard.pull(request.keys, request.peer), self._updates)
+            payload = lane.pulls[at].payload
+        answer = Answer(step.ticket, self._has_ended(number))
+        lane.answer = SendAnswer(request.peer, answer, payload)
         return lane.answer
 
     def _has_ended(self, lane: int) -> bool:

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pdtrain.core.arrays import F32, F32In, F32x2
+from pdtrain.core.arrays import F32, F32In, F32x2, F64In
 from pdtrain.core.builtin import rules
 from pdtrain.core.dense_layout import BLOCK, DenseLayout
 from pdtrain.core.elementary import whole_power
-from pdtrain.core.jit import kernel
+from pdtrain.core.jit import inline, kernel
 from pdtrain.recipe.train import Optimizer
 from pdtrain.tables.kernels.optimizers import ONE, TINY, flushed
 
 SGD, MOMENTUM, ADAGRAD, ADAM = map(rules.dense_rule_number, ("sgd", "momentum", "adagrad", "adam"))
+_whole_power = inline(whole_power)
 
 
 class DenseShard:
@@ -31,6 +32,8 @@ class DenseShard:
         self._rule = rules.dense_rule_number(optimizer.name)
         self._trained = min(size, max(0, (layout.trained_blocks - blocks.start) * BLOCK))
         self._sum, self._zeros = np.empty(size, np.float32), np.zeros(size, np.float32)
+        decay = optimizer.beta1 if self._rule == ADAM else optimizer.momentum
+        self._settings = np.array([optimizer.lr, decay, optimizer.beta2, optimizer.epsilon])
 
     def apply(
         self,
@@ -42,31 +45,21 @@ class DenseShard:
     ) -> None:
         """Make one update from the shard's gradients, summed in order and divided by `rows`.
 
-        `updates` is the number made before this one. Threads may update different `part`s of
-        `blocks` at the same time.
+        An array may go on after its gradient. `updates` is the number made before this one. Threads
+        may update different `part`s of `blocks` at the same time.
         """
         if not rows or not gradients:
             return
-        if any(len(gradient) != len(self._sum) for gradient in gradients):
-            raise ValueError(f"expected gradients of {len(self._sum)} values")
-        part = self.blocks if part is None else part
-        start, stop = ((end - self.blocks.start) * BLOCK for end in (part.start, part.stop))
+        part, first_block = self.blocks if part is None else part, self.blocks.start
+        start, stop = (part.start - first_block) * BLOCK, (part.stop - first_block) * BLOCK
         first, last = gradients[0], gradients[-1] if len(gradients) > 1 else self._zeros
         for gradient in gradients[1:-1]:
             np.add(first[start:stop], gradient[start:stop], out=self._sum[start:stop])
             first = self._sum
-        optimizer, scale = self._optimizer, 1 / rows
-        lr, decay, epsilon = optimizer.lr * rate, optimizer.momentum, optimizer.epsilon
-        if self._rule == ADAM:
-            correction = math.sqrt(1 - whole_power(optimizer.beta2, updates + 1))
-            lr *= correction / (1 - whole_power(optimizer.beta1, updates + 1))
-            decay, epsilon = optimizer.beta1, epsilon * correction
-        middle = min(stop, max(start, self._trained))
-        # A buffer adds its mean change, which is SGD at a rate of -1.
-        for rule, begin, end, step in ((self._rule, start, middle, lr), (SGD, middle, stop, -1)):
-            if begin < end:
-                settings = np.array([scale, step, decay, optimizer.beta2, epsilon], np.float32)
-                _update(rule, self.state, first, last, begin, end, settings)
+        _update(
+            self._rule, self._settings, self.state, first, last, start, stop, self._trained,
+            rows, updates, rate,
+        )  # fmt: skip
 
     def merge_state(self, delta: F32x2, share: float) -> None:
         """Add `share` of a lane's change of `state`."""
@@ -81,13 +74,33 @@ class DenseShard:
 
 @kernel
 def _update(
-    rule: int, state: F32x2, first: F32In, last: F32In, start: int, stop: int, settings: F32In
+    rule: int,
+    settings: F64In,
+    state: F32x2,
+    first: F32In,
+    last: F32In,
+    start: int,
+    stop: int,
+    trained: int,
+    rows: float,
+    updates: int,
+    rate: float,
 ) -> None:
     """Apply a rule to the sum of two gradients. No result depends on the SIMD width."""
-    scale, lr, decay = settings[0], settings[1], settings[2]
-    beta2, epsilon = settings[3], settings[4]
-    a, b, weights = first[start:stop], last[start:stop], state[0][start:stop]
-    means, squares = state[min(1, len(state) - 1)][start:stop], state[-1][start:stop]
+    if min(len(first), len(last)) < state.shape[1]:
+        raise ValueError("a gradient is shorter than the shard")
+    exact_lr, exact_epsilon = settings[0] * rate, settings[3]
+    if rule == ADAM:
+        correction = math.sqrt(1 - _whole_power(settings[2], updates + 1))
+        exact_lr *= correction / (1 - _whole_power(settings[1], updates + 1))
+        exact_epsilon *= correction
+    scale, lr, epsilon = np.float32(1 / rows), np.float32(exact_lr), np.float32(exact_epsilon)
+    decay, beta2 = np.float32(settings[1]), np.float32(settings[2])
+    middle = min(stop, max(start, trained))
+    for i in range(middle, stop):  # a buffer adds its mean change
+        state[0, i] = flushed(state[0, i] + (first[i] + last[i]) * scale)
+    a, b, weights = first[start:middle], last[start:middle], state[0][start:middle]
+    means, squares = state[min(1, len(state) - 1)][start:middle], state[-1][start:middle]
     if rule == SGD:
         for i in range(len(weights)):
             weights[i] = flushed(weights[i] - lr * ((a[i] + b[i]) * scale))

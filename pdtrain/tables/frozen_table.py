@@ -30,7 +30,8 @@ class FrozenTable(SparseTable):
 
     def push(self, pushes: Sequence[Push], step: int, rate: float) -> None:
         if self._counts:
-            super().push([self._counts_only(each.keys, each.counts) for each in pushes], step, rate)
+            counted = [(each.keys, each.unpacked()[0]) for each in pushes]
+            super().push([self._counts_only(*each) for each in counted], step, rate)
 
     def merge_state(self, keys: U64, counts: F32x2, delta: F32x2, share: float, step: int) -> None:
         if self._counts:
@@ -40,4 +41,4 @@ class FrozenTable(SparseTable):
         rows = np.empty((len(keys), self.width), np.float32)
         places = self.pull(keys, rows, np.empty((0, 2), np.float32), training=False)
         known = places != NONE
-        return Push(keys[known], places[known], counts[known], np.zeros_like(rows[known]))
+        return Push.of_rows(keys[known], places[known], counts[known], np.zeros_like(rows[known]))

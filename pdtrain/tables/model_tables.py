@@ -9,7 +9,6 @@ from pdtrain.core.arrays import I32, U64, F32x2
 from pdtrain.core.buckets import BUCKETS
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.frozen_table import FrozenTable
-from pdtrain.tables.split_rows import SplitRows
 from pdtrain.tables.table import SparseTable
 
 
@@ -47,15 +46,3 @@ class ModelTables:
             pulled.rows.append(rows)
             pulled.counts.append(counts)
         return pulled
-
-    def pull_split(
-        self, keys: Iterable[U64], *, training: bool
-    ) -> tuple[list[SplitRows], list[F32x2], list[I32]]:
-        """Like `pull`, for rows that are to travel."""
-        rows, counts, places = [], [], []
-        for table, wanted, needs_counts in zip(self._tables, keys, self._needs_counts, strict=True):
-            counts.append(np.empty((len(wanted) * needs_counts, 2), np.float32))
-            found, split = table.pull_split(wanted, counts[-1], training=training)
-            rows.append(split)
-            places.append(found)
-        return rows, counts, places

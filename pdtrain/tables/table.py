@@ -3,38 +3,55 @@
 import importlib
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from pdtrain.core.arrays import I8, I32, U64, F32x2
+from pdtrain.core.arrays import F32, I32, U64, F32x2
 from pdtrain.core.buckets import BUCKETS
 from pdtrain.recipe import tables as schema
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.kernels import step as step_kernels
 from pdtrain.tables.memory.layout import FREE, NONE, VERSION
 from pdtrain.tables.memory.row_storage import RowStorage
+from pdtrain.tables.packed_rows import (
+    HEADER_WORDS,
+    NO_FLAGS,
+    SPARE_WORDS,
+    packed,
+    unpack,
+    words_per_row,
+)
 from pdtrain.tables.row_chunks import RowChunk
 from pdtrain.tables.snapshot import TableSnapshot
-from pdtrain.tables.split_rows import NO_FLAGS, NO_VECTORS, SplitRows
 
 if TYPE_CHECKING:
     from pdtrain.tables.row_limit import RowLimit
 
 
-_NO_COUNTS = np.empty((0, 2), np.float32)
-
-
-class Push(NamedTuple):
+class Push(msgspec.Struct, gc=False):
     """One lane's gradients and counts for some keys of one table."""
 
     keys: U64  # distinct
-    places: I32  # row numbers from the pull of those keys, which may be stale; or empty
-    counts: F32x2  # show, click
-    gradients: F32x2  # embed_w, embedx... Or, with the next two, the parts of a `SplitRows`
-    has_vector: I8 = NO_FLAGS
-    vector_gradients: F32x2 = NO_VECTORS
+    places: I32  # row numbers from the pull of those keys, which may be stale or NONE
+    words: F32
+    at: int = 0  # where the packed rows begin in `words`
+
+    @classmethod
+    def of_rows(cls, keys: U64, places: I32, counts: F32x2, gradients: F32x2) -> "Push":
+        """`counts` has show and click, and `gradients` whole rows. `places` may be empty."""
+        _require_shape(counts, len(keys), 2)
+        places = places if len(places) else np.full(len(keys), NONE, np.int32)
+        return cls(keys, places, packed(counts, gradients))
+
+    def unpacked(self) -> tuple[F32x2, F32x2]:
+        """Return the counts, and the gradients as whole rows."""
+        count, _, width, dim = self.words[self.at :][:HEADER_WORDS].view(np.int32).tolist()
+        counts, rows = np.empty((count, 2), np.float32), np.empty((count, width + dim), np.float32)
+        unpack(self.words, self.at, rows, counts, NO_FLAGS, 0, count)
+        return counts, rows
 
 
 def import_kernels(recipe: Recipe) -> None:
@@ -87,25 +104,35 @@ class SparseTable:
         Those are the `places` of the push, and spare it a search. An unseen key reads as a new row
         would in training, and otherwise as zeros.
         """
-        _require_shape(rows_out, len(keys), self.width)
-        return self._pull(keys, SplitRows(rows_out), counts_out, training)[0]
+        _require_shape(rows_out, count := len(keys), self.width)
+        if counts_out.size:
+            _require_shape(counts_out, count, 2)
+        words = np.empty(SPARE_WORDS + count * words_per_row(self.width), np.float32)
+        places, _ = self.pull_packed(keys, words, 0, counts_out.size > 0, training)
+        unpack(words, 0, rows_out, counts_out, NO_FLAGS, 0, count)
+        return places
 
-    def pull_split(self, keys: U64, counts_out: F32x2, *, training: bool) -> tuple[I32, SplitRows]:
-        """Like `pull`, but return the rows too, without the vectors that would read as zeros."""
-        count, dim = len(keys), self.width - 1
-        out = SplitRows(np.empty((count, 1), np.float32))
-        if dim:
-            out = SplitRows(
-                out.leading, np.empty(count, np.int8), np.empty((count, dim), np.float32)
-            )
-        places, with_vector = self._pull(keys, out, counts_out, training)
-        return places, SplitRows(out.leading, out.has_vector, out.vectors[:with_vector])
+    def pull_packed(
+        self, keys: U64, out: F32, at: int, with_counts: bool, training: bool
+    ) -> tuple[I32, int]:
+        """Like `pull`, but pack the rows into out[at:], and return their end too."""
+        storage, places = self._storage, np.empty(len(keys), np.int32)
+        return places, step_kernels.pull(
+            storage.meta_array,
+            storage.parts,
+            storage.index.array,
+            storage.headers.array,
+            storage.vectors.array,
+            keys,
+            places,
+            out,
+            at,
+            with_counts,
+            training,
+        )
 
     def push(self, pushes: Sequence[Push], step: int, rate: float) -> None:
         """Sum the pushes per key in the order given, and make one update of each key."""
-        for push in pushes:
-            _require_shape(push.counts, len(push.keys), 2)
-            SplitRows(*push[3:]).require_shape(len(push.keys), self.width)
         storage = self._storage
         with self._lock:
             merged = self._gather(pushes)
@@ -118,9 +145,10 @@ class SparseTable:
                 self._sums,
                 merged,
                 step,
-                np.float32(rate),
+                rate,
             )
-            self._enforce_limit(merged)
+            if self._limit:
+                self._enforce_limit(self._limit, merged)
 
     def load(self, chunk: RowChunk) -> None:
         """Add saved rows, whose keys the table does not hold. They do not count as changed."""
@@ -166,9 +194,8 @@ class SparseTable:
         from pdtrain.tables.kernels import geo
 
         _require_shape(out, len(keys), self.state_width)
-        storage = self._storage
-        embed_w = SplitRows(np.empty((len(keys), 1), np.float32))
-        places, _ = self._pull(keys, embed_w, _NO_COUNTS, False)
+        storage, words = self._storage, np.empty(SPARE_WORDS + out.size, np.float32)
+        places, _ = self.pull_packed(keys, words, 0, False, False)
         geo.read_states(
             storage.meta_array,
             storage.parts,
@@ -211,31 +238,14 @@ class SparseTable:
                 delta,
                 np.float32(share),
             )
-            self._enforce_limit(len(keys))
-
-    def _pull(
-        self, keys: U64, out: SplitRows, counts_out: F32x2, training: bool
-    ) -> tuple[I32, int]:
-        if counts_out.size:
-            _require_shape(counts_out, len(keys), 2)
-        storage, places = self._storage, np.empty(len(keys), np.int32)
-        with_vector = step_kernels.pull(
-            storage.meta_array,
-            storage.parts,
-            storage.index.array,
-            storage.headers.array,
-            storage.vectors.array,
-            keys,
-            places,
-            *out,
-            counts_out if counts_out.size else _NO_COUNTS,
-            training,
-        )
-        return places, with_vector
+            if self._limit:
+                self._enforce_limit(self._limit, len(keys))
 
     def _gather(self, pushes: Sequence[Push]) -> int:
         """Find or allocate the pushes' rows, and sum their gradients. They may then be changed."""
-        storage, total, merged = self._storage, sum(len(push.keys) for push in pushes), 0
+        storage, total, merged = self._storage, 0, 0
+        for push in pushes:
+            total += len(push.keys)
         storage.reserve(total)
         if total > len(self._touched):
             self._touched = np.empty((total + total // 4, 2), np.int32)
@@ -247,11 +257,9 @@ class SparseTable:
             self._touched,
             self._sums,
         )
-        for keys, places, counts, gradients, has_vector, vectors in pushes:
-            if len(places) != len(keys):
-                places = np.full(len(keys), NONE, np.int32)
+        for push in pushes:
             merged = step_kernels.gather(
-                *arrays, merged, keys, places, counts, gradients, has_vector, vectors
+                *arrays, merged, push.keys, push.places, push.words, push.at
             )
         if self._snapshot:
             self._snapshot.preserve(self._touched[:merged, 0], self._touched[:merged, 1])
@@ -265,21 +273,19 @@ class SparseTable:
             raise ValueError(f"table {self.name} was given a row for the same key twice")
         return self._touched[: len(keys), 0].copy()
 
-    def _enforce_limit(self, merged: int) -> None:
-        if not self._limit:
-            return
+    def _enforce_limit(self, limit: "RowLimit", merged: int) -> None:
         rows, versions = self._touched[:merged].T
-        self._limit.add_rows(rows[versions == FREE], created=int(self._storage.meta["version"]))
-        if len(chosen := self._limit.choose_victims()):
+        limit.add_rows(rows[versions == FREE], created=int(self._storage.meta["version"]))
+        if len(chosen := limit.choose_victims()):
             if self._snapshot:
                 versions = self._storage.headers.array.view(np.int32)[chosen, VERSION]
                 self._snapshot.preserve(chosen, versions)
-            self._limit.evict(chosen)
+            limit.evict(chosen)
 
 
 def _push_without_gradients(keys: U64) -> Push:
     nothing = np.zeros((len(keys), 2), np.float32)
-    return Push(keys, np.empty(0, np.int32), nothing, np.empty((len(keys), 0), np.float32))
+    return Push.of_rows(keys, np.empty(0, np.int32), nothing, np.empty((len(keys), 0), np.float32))
 
 
 def _require_shape(array: NDArray[Any], *shape: int) -> None:

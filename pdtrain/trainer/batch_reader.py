@@ -9,7 +9,7 @@ from pdtrain.trainer.events import PreparedBatch, WindowId
 from pdtrain.trainer.lane_tasks import NeedsGrant
 from pdtrain.trainer.requests import Resumable
 
-_EMPTY = PreparedBatch(0, (), (), None)
+_EMPTY = PreparedBatch(0, (), None)
 
 
 class Span(NamedTuple):

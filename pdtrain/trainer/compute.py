@@ -1,75 +1,90 @@
 """What a trainer computes: a batch's keys, and its gradients or predictions from pulled rows."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pdtrain.core.arrays import F32, F32x2
+from pdtrain.core.arrays import F32
 from pdtrain.core.batch import Batch
-from pdtrain.core.dense_layout import BLOCK
 from pdtrain.core.errors import Diverged
 from pdtrain.core.progress import Progress
 from pdtrain.data.input.batches import concatenate
 from pdtrain.models.lookup import Lookup
 from pdtrain.models.network import Gradients, Network, PulledParameters
 from pdtrain.models.objectives.tally import Tally
-from pdtrain.protocol.step_layout import ShardArrays, StepLayout
+from pdtrain.protocol.frames import Payload
+from pdtrain.protocol.step_layout import PushArrays, StepLayout, in_parts, on_heap
 from pdtrain.protocol.step_size import StepSize
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.timers import Timers
 from pdtrain.trainer.events import ByPserver, ComputedPush, PreparedBatch
+from pdtrain.trainer.joined_answers import JoinedAnswers
 
 
 class GradientModel:
     """The trainer's model in every mode but `geo`: it turns pulled weights into gradients."""
 
-    def __init__(self, recipe: Recipe, timers: Timers, threads: int = 1) -> None:
-        self._recipe, self._timers = recipe, timers
-        # Called before the arrays of the last push, which may be unanswered, are written again.
-        self.before_reuse: Callable[[], None] = lambda: None
+    def __init__(
+        self,
+        recipe: Recipe,
+        timers: Timers,
+        threads: int = 1,
+        allocate: Callable[[int, int], Payload] = on_heap,
+    ) -> None:
+        """`allocate` gives the memory for so many words of a request to a pserver."""
+        self._recipe, self._timers, self._allocate = recipe, timers, allocate
         self._network = Network(recipe, timers, threads)
-        self._pservers = range(recipe.cluster.pservers)
-        self._layout = StepLayout.for_gradients(recipe, self._network.layout)
-        self._eval_layout = StepLayout.for_evaluation(recipe, self._network.layout)
-        self._size = StepSize.for_training(recipe, self._network.layout)
-        self._eval_size = StepSize.for_evaluation(recipe, self._network.layout)
+        self._pservers, dense = range(recipe.cluster.pservers), self._network.layout
+        self._layout = StepLayout.for_gradients(recipe, dense)
+        self._eval_layout = StepLayout(recipe, dense)  # at full width, as `predict` reads
+        self._answers = self._eval_answers = JoinedAnswers(self._eval_layout)
+        self._dense_gradients = self._answers.by_pserver(self._network.dense_gradient)
+        self._size = StepSize.for_training(recipe, dense)
+        self._eval_size = StepSize.for_evaluation(recipe, dense)
         # A batch with no more keys than this fits, even if all differ and are in every table.
         self._safe_keys = self._size.room // max(1, sum(self._size.key_bytes))
-        self._dense = np.empty((self._network.layout.blocks, BLOCK), np.float32)
 
     def prepare(self, parts: list[Any], *, training: bool) -> PreparedBatch:
         batch = parts[0] if len(parts) == 1 else concatenate(parts)
-        lookup = self._network.lookup(batch, len(self._pservers))
-        keys = [
-            [table.keys[table.splits[n] : table.splits[n + 1]] for table in lookup.tables]
-            for n in self._pservers
-        ]
-        pulls = 1
+        lookup, pulls = self._network.lookup(batch, len(self._pservers)), 1
         if not training:
-            pulls = self._eval_size.requests_for(list(map(len, each)) for each in keys)
+            pulls = self._eval_size.requests_for(self._key_counts(lookup))
         elif len(batch.keys) > self._safe_keys:  # no pserver may be asked for what it cannot send
-            self._size.check_batch(list(map(len, each)) for each in keys)
+            self._size.check_batch(self._key_counts(lookup))
         self._timers.lap("read" if training else "wait/evaluate")
-        return PreparedBatch(len(batch), batch.bad, keys, (batch, lookup), pulls)
+        return PreparedBatch(len(batch), batch.bad, (batch, lookup), pulls)
 
     def compute(
         self, lane: int, at: Progress, batch: PreparedBatch, pulled: ByPserver
     ) -> ComputedPush:
         examples, lookup = batch.content
-        answers = decode_answers(self._layout, batch, pulled)
-        weights = self._join_weights(self._layout, lookup, answers)
+        weights = self._answers.join(self._layout, lookup.tables, [pulled])
         gradients = self._gradients(examples, lookup, weights, lane, at.batches)
-        dense = gradients.dense.reshape(-1, BLOCK)
-        dense_parts = [dense[blocks.start : blocks.stop] for blocks in self._layout.blocks]
-        arrays = self._encode_push(lookup, answers, gradients.rows, dense_parts)
-        return ComputedPush(arrays, gradients.loss, gradients.weight)
+        push = PushArrays(
+            lookup.tables, self._answers.tables, gradients.rows, self._dense_gradients
+        )
+        return ComputedPush(push, gradients.loss, gradients.weight)
 
-    def score(self, batch: PreparedBatch, pulled: ByPserver, tally: Tally) -> None:
+    def encode(self, push: ComputedPush | None, pull: PreparedBatch | None) -> ByPserver:
+        gradients, keys = push.content if push else None, pull.content[1].tables if pull else ()
+        write, payloads = self._layout.write_request, []
+        for pserver in self._pservers:
+            payloads.append(write(self._allocate, pserver, gradients, keys, pserver))
+        return payloads
+
+    def encode_eval_pull(self, batch: PreparedBatch, part: int) -> ByPserver:
+        keys = [in_parts(table, batch.pulls) for table in batch.content[1].tables]
+        return [
+            self._eval_layout.write_request(self._allocate, n, None, keys, n * batch.pulls + part)
+            for n in self._pservers
+        ]
+
+    def score(self, batch: PreparedBatch, pulled: Sequence[ByPserver], tally: Tally) -> None:
         examples, lookup = batch.content
-        answers = decode_answers(self._eval_layout, batch, pulled)
-        weights = self._join_weights(self._eval_layout, lookup, answers)
+        keys = [in_parts(table, batch.pulls) for table in lookup.tables]
+        weights = self._eval_answers.join(self._eval_layout, keys, pulled)
         predictions = self._network.predict(examples, lookup, weights)
         if not np.isfinite(predictions).all():
             raise Diverged("a prediction on the eval data is not finite")
@@ -87,52 +102,14 @@ class GradientModel:
     def _gradients(
         self, batch: Batch, lookup: Lookup, pulled: PulledParameters, lane: int, step: int
     ) -> Gradients:
-        self.before_reuse()
         gradients = self._network.train(batch, lookup, pulled, (lane, step))
         if not gradients.finite:
             raise Diverged(f"the loss or a gradient of step {step + 1} is not finite")
         return gradients
 
-    def _join_weights(
-        self, layout: StepLayout, lookup: Lookup, answers: list[ShardArrays]
-    ) -> PulledParameters:
-        rows, counts = self._join_rows(layout, lookup, answers)
-        if len(answers) == 1:
-            return PulledParameters(rows, counts, answers[0].dense.reshape(-1))
-        np.concatenate([answer.dense for answer in answers], out=self._dense)
-        return PulledParameters(rows, counts, self._dense.reshape(-1))
-
-    @staticmethod
-    def _join_rows(
-        layout: StepLayout, lookup: Lookup, answers: list[ShardArrays]
-    ) -> tuple[list[F32x2], list[F32x2]]:
-        """Return each table's whole rows and its counts, from all pservers."""
-        rows, counts = [], []
-        for table, wanted in enumerate(lookup.tables):
-            rows.append(np.empty((len(wanted.keys), layout.widths[table]), np.float32))
-            for n, answer in enumerate(answers):
-                answer.rows[table].join(rows[-1][wanted.splits[n] : wanted.splits[n + 1]])
-            counts.append(answers[0].counts[table])
-            if layout.answers_counts[table]:
-                counts[-1] = np.concatenate([answer.counts[table] for answer in answers])
-        return rows, counts
-
-    def _encode_push(
-        self, lookup: Lookup, answers: list[ShardArrays], rows: list[F32x2], dense: list[F32x2]
-    ) -> ByPserver:
-        """Cut each table's rows up as its answers were. `dense` is already cut."""
-        pushes = []
-        for n, answer in enumerate(answers):
-            own_rows, counts = [], []
-            for table, wanted in enumerate(lookup.tables):
-                part = slice(wanted.splits[n], wanted.splits[n + 1])
-                own_rows.append(answer.rows[table].cut_alike(rows[table][part]))
-                counts.append(wanted.counts[part])
-            pushes.append(self._layout.encode_push(ShardArrays(own_rows, counts, dense[n])))
-        return pushes
-
-
-def decode_answers(
-    layout: StepLayout, batch: PreparedBatch, pulled: ByPserver
-) -> list[ShardArrays]:
-    return [layout.decode_answer(arrays, n, batch.keys[n]) for n, arrays in enumerate(pulled)]
+    def _key_counts(self, lookup: Lookup) -> list[list[int]]:
+        """Count the distinct keys by pserver and table."""
+        return [
+            [table.splits[n + 1] - table.splits[n] for table in lookup.tables]
+            for n in self._pservers
+        ]

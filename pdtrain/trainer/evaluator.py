@@ -2,7 +2,6 @@
 
 from pdtrain.models.objectives.tally import Tally
 from pdtrain.protocol.messages import EvalPull
-from pdtrain.protocol.step_layout import join_parts, part_of_pull
 from pdtrain.trainer.context import GenerationContext, WindowLoader
 from pdtrain.trainer.events import ByPserver, PreparedBatch, WindowId
 from pdtrain.trainer.requests import Resumable
@@ -40,12 +39,13 @@ class Evaluator:
         self.tally = tally.to_bytes()
 
 
-def _pull(context: GenerationContext, batch: PreparedBatch) -> Resumable[ByPserver]:
+def _pull(context: GenerationContext, batch: PreparedBatch) -> Resumable[list[ByPserver]]:
     """The pull may be cut into parts, but the batch is scored whole, so no bit changes."""
-    parts = []
+    parts: list[ByPserver] = []
     for part in range(batch.pulls):
         pull = EvalPull(context.requests.new_ticket(), context.generation)
-        keys = [part_of_pull(each, part, batch.pulls) for each in batch.keys]
-        answers = yield from context.requests.call(pull, keys)
-        parts.append([arrays for _, arrays in answers])
-    return [join_parts(of_one_pserver) for of_one_pserver in zip(*parts, strict=True)]
+        _, payloads = yield from context.requests.call(
+            pull, context.model.encode_eval_pull(batch, part)
+        )
+        parts.append(payloads)
+    return parts

@@ -9,11 +9,11 @@ from pdtrain.core.batch import BadRow
 from pdtrain.core.progress import Progress, Window
 from pdtrain.node.failure import Failure
 from pdtrain.node.machine import Log, OrdersReceived, Publish, Started, Tick
-from pdtrain.protocol.frames import Array
-from pdtrain.protocol.messages import Answer, Exit
+from pdtrain.protocol.frames import Payload
+from pdtrain.protocol.messages import Answer, Exit, Request
 from pdtrain.recipe.schema import Recipe
 
-ByPserver = Sequence[Sequence[Array]]
+ByPserver = Sequence[Payload]
 
 
 class WindowId(NamedTuple):
@@ -41,20 +41,19 @@ class LoadedWindow(Protocol):
     def take(self, start: int, stop: int) -> Any: ...
 
 
-class PreparedBatch(NamedTuple):
+class PreparedBatch(msgspec.Struct, gc=False):
     """The good rows of a batch, with their distinct keys."""
 
     rows: int
     bad: Sequence[BadRow]
-    keys: ByPserver
     content: Any  # for the model
     pulls: int = 1  # in an evaluation: how many requests it takes for the rows to fit in frames
 
 
-class ComputedPush(NamedTuple):
-    """The gradients of a batch, cut up for the pservers, and its loss."""
+class ComputedPush(msgspec.Struct, gc=False):
+    """The gradients of a batch, and its loss."""
 
-    arrays: ByPserver  # valid until the next computation
+    content: Any  # for the model, and valid until the next computation
     loss: float
     weight: float
 
@@ -69,8 +68,14 @@ class TrainerModel(Protocol):
         self, lane: int, at: Progress, batch: PreparedBatch, pulled: ByPserver
     ) -> ComputedPush: ...
 
-    def score(self, batch: PreparedBatch, pulled: ByPserver, tally: Any) -> None:
-        """Add a batch's predictions to a `Tally`."""
+    def encode(self, push: ComputedPush | None, pull: PreparedBatch | None) -> ByPserver:
+        """Write the payloads of a step. They never change afterwards."""
+
+    def encode_eval_pull(self, batch: PreparedBatch, part: int) -> ByPserver:
+        """Write the payloads of one of `batch.pulls` requests."""
+
+    def score(self, batch: PreparedBatch, pulled: Sequence[ByPserver], tally: Any) -> None:
+        """Add a batch's predictions to a `Tally`. `pulled` has the answers to each request."""
 
 
 class AnswerReceived(msgspec.Struct, frozen=True):
@@ -78,7 +83,7 @@ class AnswerReceived(msgspec.Struct, frozen=True):
 
     pserver: int
     answer: Answer
-    arrays: list[Array]
+    payload: Payload
 
 
 class ModelBuilt(msgspec.Struct, frozen=True):
@@ -134,9 +139,10 @@ class LoadWindow(msgspec.Struct, frozen=True):
 
 
 class SendRequest(msgspec.Struct, frozen=True):
-    """Send a request, packed for each of these pservers. It may give `SendFailed`."""
+    """Send a request to each of these pservers, with its payload. It may give `SendFailed`."""
 
-    packets: dict[int, Any]
+    request: Request
+    payloads: dict[int, Payload]
     is_new_step: bool = False  # the `send` timer counts these
 
 

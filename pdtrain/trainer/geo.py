@@ -1,19 +1,23 @@
 """`geo`: a lane trains a round of batches on its own copy of their rows, and pushes the change."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pdtrain.core.batch import Batch
 from pdtrain.core.dense_layout import BLOCK
 from pdtrain.core.progress import Progress
 from pdtrain.models.network import Gradients, PulledParameters
-from pdtrain.protocol.step_layout import StepLayout
+from pdtrain.protocol.frames import Payload
+from pdtrain.protocol.step_layout import PushArrays, StepLayout, on_heap
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.dense_shard import DenseShard
 from pdtrain.tables.model_tables import ModelTables
 from pdtrain.tables.table import Push
 from pdtrain.telemetry.timers import Timers
-from pdtrain.trainer.compute import GradientModel, decode_answers
+from pdtrain.trainer.compute import GradientModel
 from pdtrain.trainer.events import ByPserver, ComputedPush, PreparedBatch
+from pdtrain.trainer.joined_answers import JoinedAnswers
 
 
 class GeoModel(GradientModel):
@@ -22,21 +26,28 @@ class GeoModel(GradientModel):
     A round's result depends on nothing but its pull.
     """
 
-    def __init__(self, recipe: Recipe, timers: Timers, first_step: int, threads: int = 1) -> None:
-        super().__init__(recipe, timers, threads)
+    def __init__(
+        self,
+        recipe: Recipe,
+        timers: Timers,
+        first_step: int,
+        threads: int = 1,
+        allocate: Callable[[int, int], Payload] = on_heap,
+    ) -> None:
+        super().__init__(recipe, timers, threads, allocate)
         self._first_step = first_step
         self._local = ModelTables(recipe)
         widths = [table.state_width for table in self._local]
-        dense_arrays = 1 + recipe.train.optimizer.state_arrays
-        self._layout = StepLayout.for_geo(recipe, self._network.layout, widths, dense_arrays)
+        self._layout = StepLayout(recipe, self._network.layout, None, widths)
+        self._answers = JoinedAnswers(self._layout)
 
     def compute(
         self, lane: int, at: Progress, batch: PreparedBatch, pulled: ByPserver
     ) -> ComputedPush:
         (whole, lookup), train, layout = batch.content, self._recipe.train, self._network.layout
-        answers = decode_answers(self._layout, batch, pulled)
-        before, _ = self._join_rows(self._layout, lookup, answers)
-        dense_before = [answer.dense for answer in answers]
+        joined = self._answers.join(self._layout, lookup.tables, [pulled])
+        before, arrays = joined.rows, 1 + train.optimizer.state_arrays
+        dense_before = [each.reshape(arrays, -1) for each in self._answers.by_pserver(joined.dense)]
         for table, wanted, rows in zip(self._local, lookup.tables, before, strict=True):
             table.put_state(wanted.keys, rows)
         dense = DenseShard(layout, range(layout.blocks), train.optimizer, np.hstack(dense_before))
@@ -51,11 +62,11 @@ class GeoModel(GradientModel):
             table.pull_state(wanted.keys, changes[-1])
             changes[-1] -= old
         dense_changes = [
-            dense.state[:, blocks.start * BLOCK : blocks.stop * BLOCK] - old
+            (dense.state[:, blocks.start * BLOCK : blocks.stop * BLOCK] - old).reshape(-1)
             for blocks, old in zip(self._layout.blocks, dense_before, strict=True)
         ]
-        arrays = self._encode_push(lookup, answers, changes, dense_changes)
-        return ComputedPush(arrays, loss, weight)
+        push = PushArrays(lookup.tables, self._answers.tables, changes, dense_changes)
+        return ComputedPush(push, loss, weight)
 
     def _local_step(self, batch: Batch, dense: DenseShard, lane: int, step: int) -> Gradients:
         lookup = self._network.lookup(batch, 1)
@@ -68,7 +79,7 @@ class GeoModel(GradientModel):
         for table, wanted, found, gradient in zip(
             self._local, lookup.tables, places, gradients.rows, strict=True
         ):
-            table.push([Push(wanted.keys, found, wanted.counts, gradient)], step, rate)
+            table.push([Push.of_rows(wanted.keys, found, wanted.counts, gradient)], step, rate)
         dense.apply([gradients.dense], len(batch), step, rate)
         self._timers.lap("send/optimize")  # in place of a push
         return gradients

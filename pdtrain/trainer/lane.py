@@ -4,11 +4,14 @@ from msgspec.structs import replace
 
 from pdtrain.core.progress import Cursor, Progress
 from pdtrain.node.machine import Log
+from pdtrain.protocol.frames import NO_PAYLOAD
 from pdtrain.protocol.messages import Claim, LaneOrder, StepRequest
 from pdtrain.trainer.batch_reader import BatchReader, Span, StreamReader
 from pdtrain.trainer.context import GenerationContext
 from pdtrain.trainer.events import ByPserver, ComputedPush, PreparedBatch
 from pdtrain.trainer.requests import Answers, Resumable
+
+_NO_PUSH = ComputedPush(None, 0.0, 0.0)
 
 
 class Lane:
@@ -20,7 +23,6 @@ class Lane:
         self.reader = kind(context, order, epoch)
         self.loop = self._run()
         self._context = context
-        self._no_arrays: ByPserver = [()] * context.recipe.cluster.pservers
         self._has_pushed = False
 
     def _run(self) -> Resumable[None]:
@@ -38,24 +40,23 @@ class Lane:
     def _train_to_end_of_epoch(self, progress: Progress) -> Resumable[Progress]:
         self.reader.seek(progress.cursor)
         span, batch = yield from self.reader.next_batch()
-        answers: Answers = []
+        pulled: ByPserver = ()
         if batch.rows:
-            answers = yield from self._push_and_pull(progress, None, 0, self._no_arrays, batch)
+            _, pulled = yield from self._push_and_pull(progress, None, 0, None, batch)
         while True:
             # The next batch's pull travels with this one's push, so it is read first.
             next_span, next_batch = yield from self.reader.next_batch()
-            push = ComputedPush(self._no_arrays, 0.0, 0.0)
+            push = None
             if batch.rows:
-                pulled = [arrays for _, arrays in answers]
                 push = self._context.model.compute(self.number, progress, batch, pulled)
-            after = self._progress_after(progress, span, batch, push)
-            answers = yield from self._push_and_pull(
-                progress, after, batch.rows, push.arrays, next_batch
+            after = self._progress_after(progress, span, batch, push or _NO_PUSH)
+            answers, pulled = yield from self._push_and_pull(
+                progress, after, batch.rows, push, next_batch
             )
             if not self._has_pushed:
                 self._has_pushed = True
                 self._context.emit(Log(f"lane {self.number} has completed step {after.batches}"))
-            if answers[0][0].ended:
+            if answers[0].ended:
                 return after
             self.reader.load_ahead()
             progress, span, batch = after, next_span, next_batch
@@ -64,20 +65,25 @@ class Lane:
         """Take the lane over from wherever the pserver that is furthest behind has it."""
         requests = self._context.requests
         claim = Claim(requests.new_ticket(), self._context.generation, self.number, self.lease)
-        answers = yield from requests.call(claim, self._no_arrays)
-        claimed = [(answer.progress, answer.ended) for answer, _ in answers if answer.progress]
+        nothing = [NO_PAYLOAD] * self._context.recipe.cluster.pservers
+        answers, _ = yield from requests.call(claim, nothing)
+        claimed = [(answer.progress, answer.ended) for answer in answers if answer.progress]
         return min(claimed, key=lambda each: each[0].pushes)
 
     def _push_and_pull(
-        self, at: Progress, after: Progress | None, rows: int, push: ByPserver, pull: PreparedBatch
+        self,
+        at: Progress,
+        after: Progress | None,
+        rows: int,
+        push: ComputedPush | None,
+        pull: PreparedBatch,
     ) -> Resumable[Answers]:
         requests, generation = self._context.requests, self._context.generation
         ticket, pulls = requests.new_ticket(), pull.rows > 0
         step = StepRequest(
             ticket, generation, self.number, self.lease, at.pushes, after, rows, pulls
         )
-        keys = pull.keys if pulls else self._no_arrays
-        return requests.call(step, [[*a, *b] for a, b in zip(push, keys, strict=True)])
+        return requests.call(step, self._context.model.encode(push, pull if pulls else None))
 
     def _progress_after(
         self, at: Progress, span: Span, batch: PreparedBatch, push: ComputedPush

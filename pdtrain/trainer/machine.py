@@ -23,7 +23,7 @@ from pdtrain.trainer.events import (
 )
 from pdtrain.trainer.lane import Lane
 from pdtrain.trainer.lane_tasks import LaneTasks
-from pdtrain.trainer.requests import Pack, PendingRequests, Resumable
+from pdtrain.trainer.requests import PendingRequests, Resumable
 
 _NO_WORK = TrainerOrders(pservers=(), epoch=0)
 
@@ -31,10 +31,10 @@ _NO_WORK = TrainerOrders(pservers=(), epoch=0)
 class Trainer:
     """The machine that trains the lanes which are leased to it, and scores eval tasks."""
 
-    def __init__(self, tasks: int, recipe: Recipe, pack: Pack) -> None:
-        """An epoch has `tasks` tasks. `pack` makes a request and its arrays ready to send."""
+    def __init__(self, tasks: int, recipe: Recipe) -> None:
+        """An epoch has `tasks` tasks."""
         self._instructions: list[TrainerInstruction] = []
-        self.requests = PendingRequests(pack, self._instructions.append)
+        self.requests = PendingRequests(self._instructions.append)
         self._tasks, self._recipe = tasks, recipe
         self._generation = 0  # before the first orders
         self._orders = _NO_WORK

@@ -18,7 +18,7 @@ from pdtrain.node.inbox import Inbox
 from pdtrain.node.link_thread import LinkThread
 from pdtrain.node.machine import Driver, Log, Publish, Started, Tick
 from pdtrain.node.vitals_meter import VitalsMeter
-from pdtrain.protocol.frames import Packer
+from pdtrain.protocol.frames import Payload
 from pdtrain.protocol.messages import Answer, Exit
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.log import log
@@ -42,8 +42,8 @@ from pdtrain.trainer.events import (
 )
 from pdtrain.trainer.geo import GeoModel
 from pdtrain.trainer.machine import Trainer
-from pdtrain.transport.channel import Channel
-from pdtrain.transport.wakeup import readable
+from pdtrain.transport.step_channel import StepChannel
+from pdtrain.transport.wakeup import Poller
 
 _TICK_MS = 250
 _TICK = Tick()
@@ -56,12 +56,12 @@ class TrainerProcess:
         self._node, self._spec = node, spec
         self._meter = VitalsMeter(node.identity, node.job, node.recipe.timers.enabled)
         self._timers = self._meter.timers
-        self._packer = Packer()
-        self._machine = Trainer(spec.plan.tasks, node.recipe, self._packer.borrow)
+        self._machine = Trainer(spec.plan.tasks, node.recipe)
         self._driver = Driver(self._machine, self._carry_out, time.monotonic)
         self._inbox: Inbox[TrainerEvent] = Inbox()
-        self._channels: list[Channel] = []  # by pserver
+        self._channels: list[StepChannel] = []  # by pserver
         self._pserver_of: dict[Any, int] = {}  # by its channel's socket
+        self._poller = Poller([self._inbox.descriptor])
         self._read_window: ReadWindow | None = None
         self._exit: Exit | None = None
         # A read can block for good, so it has a thread of its own, and the trainer still obeys.
@@ -87,9 +87,8 @@ class TrainerProcess:
     def _wait_for_events(self) -> list[TrainerEvent]:
         """Return once a request has all its answers, the inbox has something, or a tick is up."""
         machine, inbox, answered_at = self._machine, self._inbox, 0.0
-        sources = [inbox.descriptor, *self._pserver_of]
         events: list[TrainerEvent] = []
-        while not events and (ready := readable(sources, _TICK_MS)):
+        while not events and (ready := self._poller.wait(_TICK_MS)):
             for source in ready:
                 if (pserver := self._pserver_of.get(source)) is not None:
                     events += (last_answers := self._receive(pserver))
@@ -107,9 +106,9 @@ class TrainerProcess:
     def _receive(self, pserver: int) -> list[AnswerReceived]:
         """Pass a pserver's answers on. Those that set a computation off are returned instead."""
         last_answers = []
-        for _, message, arrays, _ in self._channels[pserver].receive():
+        for _, message, payload in self._channels[pserver].receive():
             if isinstance(message, Answer):
-                event = AnswerReceived(pserver, message, arrays)
+                event = AnswerReceived(pserver, message, payload)
                 if self._machine.requests.lacks_only(pserver, message.ticket):
                     last_answers.append(event)
                 else:
@@ -120,8 +119,8 @@ class TrainerProcess:
         match instruction:
             case SendRequest():
                 try:
-                    for pserver, packet in instruction.packets.items():
-                        self._channels[pserver].send(packet)
+                    for pserver, payload in instruction.payloads.items():
+                        self._channels[pserver].send(instruction.request, payload)
                 except PdtrainError as error:
                     return SendFailed(Failure.of(error))
                 if instruction.is_new_step:
@@ -151,11 +150,10 @@ class TrainerProcess:
         cores, is_local = self._node.identity.cores, self._node.endpoint.bind is None
         threads = recipe.threads_of_trainer(cores, is_whole_job_here=is_local)
         model = (
-            GeoModel(recipe, self._timers, self._spec.first_step, threads)
+            GeoModel(recipe, self._timers, self._spec.first_step, threads, self._allocate)
             if recipe.train.mode == "geo"
-            else GradientModel(recipe, self._timers, threads)
+            else GradientModel(recipe, self._timers, threads, self._allocate)
         )
-        model.before_reuse = self._packer.give_back
         if recipe.model.device == "cuda":
             from pdtrain.models.layers.torch_module import choose_gpu
 
@@ -169,6 +167,11 @@ class TrainerProcess:
             channel.close()
         self._channels = list(map(self._node.transport.connect_for_steps, addresses))
         self._pserver_of = {channel.socket: n for n, channel in enumerate(self._channels)}
+        self._poller = Poller([self._inbox.descriptor, *self._pserver_of])
+
+    def _allocate(self, words: int, pserver: int) -> Payload:
+        """A generation's first request is a claim, so the channels are open by now."""
+        return self._channels[pserver].allocate(words)
 
     def _load_windows(self) -> None:
         while True:

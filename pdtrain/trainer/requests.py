@@ -1,11 +1,12 @@
 """A trainer's requests to the pservers, from the first send until every one has answered."""
 
 import itertools
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
-from pdtrain.protocol.frames import Array
+import msgspec
+
+from pdtrain.protocol.frames import NO_PAYLOAD, Payload
 from pdtrain.protocol.messages import Answer, Request, StepRequest
 from pdtrain.telemetry.vitals import Wait
 from pdtrain.trainer.events import AnswerReceived, ByPserver, SendRequest, TrainerInstruction
@@ -13,20 +14,20 @@ from pdtrain.trainer.events import AnswerReceived, ByPserver, SendRequest, Train
 _Result = TypeVar("_Result")
 # A generator that yields whenever it cannot go on. Resuming it too early does no harm.
 Resumable = Generator[None, None, _Result]
-Answers = list[tuple[Answer, list[Array]]]  # by pserver
-Pack = Callable[[Request, Sequence[Array]], Any]
+Answers = tuple[list[Answer], list[Payload]]  # by pserver
 
 _FIRST_RESEND_SECONDS = 1.0
 _LONGEST_RESEND_SECONDS = 8.0
 
 
-@dataclass(slots=True)
-class PendingRequest:
+class PendingRequest(msgspec.Struct):
     """One request, which has gone to every pserver under the same ticket."""
 
+    request: Request
     sender: Resumable[None] | None  # what goes on once it is answered
-    unanswered: dict[int, Any]  # by pserver: the packet to send again
-    answers: dict[int, tuple[Answer, list[Array]]] = field(default_factory=dict)
+    unanswered: dict[int, Payload]  # by pserver: the payload to send again
+    answers: list[Any]  # by pserver
+    payloads: list[Payload]  # of the answers
     sent_at: float | None = None  # set by the first tick after the send
     resend_at: float = 0.0
 
@@ -34,10 +35,10 @@ class PendingRequest:
 class PendingRequests:
     """The requests that still lack an answer, by ticket."""
 
-    def __init__(self, pack: Pack, emit: Callable[[TrainerInstruction], None]) -> None:
+    def __init__(self, emit: Callable[[TrainerInstruction], None]) -> None:
         self.sent = 0
         self.by_ticket: dict[int, PendingRequest] = {}
-        self._pack, self._emit = pack, emit
+        self._emit = emit
         self._tickets = itertools.count(1)
         self._running: Resumable[None] | None = None
 
@@ -49,25 +50,27 @@ class PendingRequests:
         self._running = sender
         next(sender, None)
 
-    def call(self, request: Request, arrays: ByPserver) -> Resumable[Answers]:
-        """Send a request with each pserver's arrays, and return all the answers."""
-        packets = {pserver: self._pack(request, each) for pserver, each in enumerate(arrays)}
-        pending = self.by_ticket[request.ticket] = PendingRequest(self._running, packets.copy())
-        self._emit(SendRequest(packets, isinstance(request, StepRequest)))
+    def call(self, request: Request, payloads: ByPserver) -> Resumable[Answers]:
+        """Send a request with each pserver's payload, and return all the answers with theirs."""
+        unanswered, count = dict(enumerate(payloads)), len(payloads)
+        pending = self.by_ticket[request.ticket] = PendingRequest(
+            request, self._running, unanswered, [None] * count, [NO_PAYLOAD] * count
+        )
+        self._emit(SendRequest(request, unanswered.copy(), isinstance(request, StepRequest)))
         self.sent += 1
-        del packets  # or their buffers could not be used again
+        del payloads  # or their buffers could not be used again
         try:
-            while pending.unanswered:
+            while unanswered:
                 yield
         finally:
             del self.by_ticket[request.ticket]
-        return [pending.answers[pserver] for pserver in range(len(arrays))]
+        return pending.answers, pending.payloads
 
     def receive(self, event: AnswerReceived) -> None:
         """The last answer to a request resumes its sender."""
-        pending = self.by_ticket.get(event.answer.ticket)
-        if pending and pending.unanswered.pop(event.pserver, None) is not None:
-            pending.answers[event.pserver] = (event.answer, event.arrays)
+        pending, pserver = self.by_ticket.get(event.answer.ticket), event.pserver
+        if pending and pending.unanswered.pop(pserver, None) is not None:
+            pending.answers[pserver], pending.payloads[pserver] = event.answer, event.payload
             if not pending.unanswered and pending.sender:
                 self.resume(pending.sender)
 
@@ -77,7 +80,7 @@ class PendingRequests:
                 pending.sent_at, pending.resend_at = now, now + _FIRST_RESEND_SECONDS
             elif now >= pending.resend_at:
                 pending.resend_at = now + min(now - pending.sent_at, _LONGEST_RESEND_SECONDS)
-                self._emit(SendRequest(pending.unanswered.copy()))
+                self._emit(SendRequest(pending.request, pending.unanswered.copy()))
 
     def lacks_only(self, pserver: int, ticket: int) -> bool:
         """Whether this pserver's answer would complete the request."""

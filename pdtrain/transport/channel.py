@@ -26,11 +26,11 @@ class Received(NamedTuple):
     peer: bytes  # who sent it, on a listening channel
     message: AnyMessage
     arrays: list[Array]
-    frame: zmq.Frame | None  # where ZeroMQ carried it
+    frame: zmq.Frame
 
 
-class Channel:
-    """A connection to one peer or, if it listens, to many. For one thread."""
+class ChannelBase:
+    """What every channel has: its address, its count of bytes, and one warning."""
 
     socket: Any  # readable when `receive` has something
 
@@ -42,6 +42,16 @@ class Channel:
         self._traffic = traffic
         self._has_warned = False
 
+    def log_malformed(self, fault: MalformedFrame) -> None:
+        if not self._has_warned:
+            why = str(fault)[:200]
+            log.warning("ignoring a message on %s, and any more like it: %s", self.address, why)
+            self._has_warned = True
+
+
+class Channel(ChannelBase):
+    """A connection to one peer or, if it listens, to many. For one thread."""
+
     def send(self, packet: Packet, peer: bytes = b"") -> None:
         raise NotImplementedError
 
@@ -51,9 +61,3 @@ class Channel:
 
     def close(self) -> None:
         raise NotImplementedError
-
-    def log_malformed(self, fault: MalformedFrame) -> None:
-        if not self._has_warned:
-            why = str(fault)[:200]
-            log.warning("ignoring a message on %s, and any more like it: %s", self.address, why)
-            self._has_warned = True

@@ -1,81 +1,32 @@
-"""Steps between a trainer and a pserver on one Linux host: frames in shared memory.
+"""Steps between a trainer and a pserver on one Linux host: a `StepChannel` in shared memory.
 
 ZeroMQ passes each frame through two more threads, which costs a small model a third of its time.
-Here the sender copies a frame's pieces into a buffer that both have mapped, and sends its number on
-a Unix socket. The receiver uses the frame in place. As on any `Channel`, nothing blocks, and a
-frame may be lost.
+Here kernels write a payload into a buffer that both ends have mapped (`shared_buffers.py`), and
+read it from there.
 """
 
 import contextlib
-import ctypes
 import errno
 import itertools
-import mmap
 import os
 import select
 import socket
-import struct
-import threading
-import weakref
-from collections.abc import Iterator
 
 import numpy as np
 
+from pdtrain.core.arrays import F32
 from pdtrain.core.errors import TransientError
 from pdtrain.core.host.descriptors import EXHAUSTED, HOW_TO_RAISE, OutOfDescriptors
-from pdtrain.protocol.frames import MalformedFrame, Packet, unpack
+from pdtrain.protocol.messages import Message
 from pdtrain.telemetry.log import log
-from pdtrain.transport.channel import Channel, Received, Traffic
+from pdtrain.transport.channel import ChannelBase, Traffic
+from pdtrain.transport.shared_buffers import BufferConnection
 from pdtrain.transport.socket_file import SocketFile
+from pdtrain.transport.step_channel import StepMessage
 
 SCHEME = "shm://"
 IS_AVAILABLE = hasattr(os, "memfd_create") and hasattr(select, "epoll")
-
-_NOTIFICATION = struct.Struct("<IQ")  # a buffer's number, and the frame's size
-_FRAME_AT = (
-    64  # a buffer's first byte is 1 from the send until the receiver has let go of the frame
-)
-_MAX_BUFFERS = 4096  # a trainer has a few frames under way for each of its lanes
-_DESCRIPTOR = struct.Struct("i")
-_ROOM_FOR_DESCRIPTOR = socket.CMSG_SPACE(_DESCRIPTOR.size)
-_MAP_FIXED = 0x10
-_mmap = ctypes.CDLL(None, use_errno=True).mmap
-_mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-_mmap.restype = ctypes.c_void_p
-
-
-def is_in_use(buffer: mmap.mmap) -> bool:
-    return buffer[0] == 1
-
-
-def _fill(buffer: mmap.mmap, packet: Packet) -> None:
-    buffer.seek(_FRAME_AT)
-    for piece in packet.pieces:
-        buffer.write(piece)
-    buffer[0] = 1
-
-
-def _release(buffer: mmap.mmap) -> None:
-    """Hand a buffer back, once every read of its frame has completed.
-
-    Arm may let a plain store overtake earlier loads. Python has no fence, but on every processor
-    nothing passes an unlock that is followed by a lock of the same mutex.
-    """
-    barrier = threading.Lock()
-    barrier.acquire()
-    barrier.release()
-    barrier.acquire()
-    buffer[0] = 0
-
-
-def _map(descriptor: int) -> mmap.mmap:
-    """Map a whole file over anonymous memory: `mmap.mmap` itself would keep a descriptor open."""
-    buffer = mmap.mmap(-1, size := os.fstat(descriptor).st_size, mmap.MAP_PRIVATE)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
-    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
-    if _mmap(address, size, access, flags, descriptor, 0) != address:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return buffer
+_MOST_AT_ONCE = 16  # under load there is always another request
 
 
 def _own_fault(error: OSError) -> OutOfDescriptors | TransientError:
@@ -85,73 +36,23 @@ def _own_fault(error: OSError) -> OutOfDescriptors | TransientError:
     return TransientError(f"cannot pass a message through shared memory: {error.strerror}")
 
 
-class _SlotConnection:
-    """A Unix socket and the buffers of both directions. ConnectionError: the peer is gone."""
-
-    def __init__(self, unix_socket: socket.socket) -> None:
-        self.socket = unix_socket
-        self._send_buffers: list[mmap.mmap] = []
-        self._receive_buffers: dict[int, mmap.mmap] = {}
-        self._held: dict[int, weakref.ref[np.ndarray]] = {}
-
-    def send(self, packet: Packet) -> None:
-        end = _FRAME_AT + packet.size
-        for number, buffer in enumerate(self._send_buffers):
-            if len(buffer) >= end and not is_in_use(buffer):
-                _fill(buffer, packet)
-                try:
-                    self.socket.send(_NOTIFICATION.pack(number, packet.size))
-                except BlockingIOError:
-                    buffer[0] = 0
-                return
-        free = [number for number, buffer in enumerate(self._send_buffers) if not is_in_use(buffer)]
-        if (number := free[0] if free else len(self._send_buffers)) < _MAX_BUFFERS:
-            with contextlib.suppress(BlockingIOError):
-                self._send_in_new_buffer(number, packet)
-
-    def _send_in_new_buffer(self, number: int, packet: Packet) -> None:
-        descriptor, end = os.memfd_create("pdtrain"), _FRAME_AT + packet.size
-        try:
-            os.ftruncate(descriptor, max(end + end // 4, 1 << 16))
-            buffer = _map(descriptor)
-            _fill(buffer, packet)
-            socket.send_fds(self.socket, [_NOTIFICATION.pack(number, packet.size)], [descriptor])
-        finally:
-            os.close(descriptor)
-        self._send_buffers[number : number + 1] = [buffer]
-
-    def receive(self) -> memoryview:
-        note, passed, flags, _ = self.socket.recvmsg(_NOTIFICATION.size, _ROOM_FOR_DESCRIPTOR)
-        if flags and not passed and flags & socket.MSG_CTRUNC:  # the kernel has dropped it
-            raise OutOfDescriptors
-        try:
-            number, size = _NOTIFICATION.unpack(note)
-            for _, _, raw in passed:
-                with open(_DESCRIPTOR.unpack_from(raw)[0], "r+b", buffering=0) as file:
-                    self._receive_buffers[number % _MAX_BUFFERS] = _map(file.fileno())
-            buffer = self._receive_buffers[number]
-            frame = np.ndarray(size, np.uint8, buffer, _FRAME_AT)
-        except (struct.error, KeyError, TypeError, ValueError):
-            raise ConnectionError("the other end has closed, or is not a pdtrain process") from None
-        # The frame's arrays keep it alive.
-        self._held[number] = weakref.ref(frame, lambda _: _release(buffer))
-        return frame.data
-
-
-class _SharedChannel(Channel):
+class _SharedChannel(ChannelBase):
     def __init__(self, traffic: Traffic, address: str) -> None:
         super().__init__(traffic, address)
         self._events = select.epoll()
         self._has_been_throttled = False
-        self._connections: dict[bytes, _SlotConnection] = {}
+        self._connections: dict[bytes, BufferConnection] = {}
         self._peers: dict[int, bytes] = {}  # by descriptor
         self.socket = self._events.fileno()
 
-    def send(self, packet: Packet, peer: bytes = b"") -> None:
-        if connection := self._connections.get(peer):
+    def allocate(self, words: int, peer: bytes = b"") -> F32:
+        connection = self._connections.get(peer)
+        return connection.allocate(words) if connection else np.empty(words, np.float32)
+
+    def send(self, message: Message, payload: F32, peer: bytes = b"") -> None:
+        if connection := self._connections.get(peer) or self._connect():
             try:
-                connection.send(packet)
-                self._traffic.bytes_out += packet.size
+                self._traffic.bytes_out += connection.send(message, payload)
             except ConnectionError:
                 self._drop(peer)
             except OSError as error:
@@ -159,33 +60,26 @@ class _SharedChannel(Channel):
                     raise _own_fault(error) from None
                 self._log_throttled()
 
-    def receive(self) -> Iterator[Received]:
-        for descriptor, _ in self._events.poll(0):
-            if (peer := self._peers.get(descriptor)) is None:
-                self._accept()
-                continue
-            try:
-                frame = self._connections[peer].receive()
-                self._traffic.bytes_in += len(frame)
-                message, arrays = unpack(frame)
-            except BlockingIOError:
-                pass
-            except ConnectionError:
-                self._drop(peer)
-            except OSError as error:
-                raise _own_fault(error) from None
-            except MalformedFrame as fault:
-                self.log_malformed(fault)
-            else:
-                yield Received(peer, message, arrays, None)
+    def _receive_from(self, peer: bytes) -> list[StepMessage]:
+        try:
+            message, payload, size = self._connections[peer].receive()
+        except BlockingIOError:
+            return []
+        except ConnectionError:
+            self._drop(peer)
+            return []
+        except OSError as error:
+            raise _own_fault(error) from None
+        self._traffic.bytes_in += size
+        return [(peer, message, payload)]
 
     def close(self) -> None:
         for peer in list(self._connections):
             self._drop(peer)
         self._events.close()
 
-    def _accept(self) -> None:
-        pass
+    def _connect(self) -> BufferConnection | None:
+        return None
 
     def _log_throttled(self) -> None:
         """Linux counts a user's descriptors in transit against the limit. It passes by itself."""
@@ -197,7 +91,7 @@ class _SharedChannel(Channel):
     def _add(self, peer: bytes, unix_socket: socket.socket) -> None:
         unix_socket.setblocking(False)
         self._connections[peer], self._peers[unix_socket.fileno()] = (
-            _SlotConnection(unix_socket),
+            BufferConnection(unix_socket),
             peer,
         )
         self._events.register(unix_socket, select.EPOLLIN)
@@ -217,9 +111,15 @@ class SharedListener(_SharedChannel):
         self._file = file
         self._server = self._listen()
 
-    def receive(self) -> Iterator[Received]:
+    def receive(self) -> list[StepMessage]:
         self._file.keep(self._listen_again)
-        return super().receive()
+        messages = []
+        for descriptor, _ in self._events.poll(0, _MOST_AT_ONCE):
+            if (peer := self._peers.get(descriptor)) is None:
+                self._accept()
+            else:
+                messages += self._receive_from(peer)
+        return messages
 
     def close(self) -> None:
         super().close()
@@ -250,14 +150,16 @@ class SharedListener(_SharedChannel):
 class SharedDialer(_SharedChannel):
     """A trainer's end of a shared-memory channel. It connects at the first send."""
 
-    def send(self, packet: Packet, peer: bytes = b"") -> None:
-        if not self._connections:
-            attempt = _new_socket()
-            if attempt.connect_ex(self.address.removeprefix(SCHEME)):
-                attempt.close()
-                return
-            self._add(b"", attempt)
-        super().send(packet)
+    def receive(self) -> list[StepMessage]:
+        return self._receive_from(b"") if self._connections else []
+
+    def _connect(self) -> BufferConnection | None:
+        attempt = _new_socket()
+        if attempt.connect_ex(self.address.removeprefix(SCHEME)):
+            attempt.close()
+            return None
+        self._add(b"", attempt)
+        return self._connections[b""]
 
 
 def _new_socket() -> socket.socket:

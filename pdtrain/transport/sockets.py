@@ -15,9 +15,10 @@ from pdtrain.recipe.units import seconds
 from pdtrain.transport import shared_memory
 from pdtrain.transport.addresses import Endpoint, is_tcp
 from pdtrain.transport.authentication import CurveKey, key_for
-from pdtrain.transport.channel import Channel, Traffic
+from pdtrain.transport.channel import Traffic
 from pdtrain.transport.connection_guard import ConnectionGuard
 from pdtrain.transport.socket_file import SocketFile
+from pdtrain.transport.step_channel import FramedSteps, StepChannel
 from pdtrain.transport.tcp import Dialer, Listener, silence_timeout
 from pdtrain.transport.zeromq import IpcListener, ZmqChannel
 
@@ -85,16 +86,16 @@ class Transport(Traffic):
         return dialer
 
     @_naming_descriptors()
-    def listen_for_steps(self, endpoint: Endpoint) -> Channel:
+    def listen_for_steps(self, endpoint: Endpoint) -> StepChannel:
         if endpoint.bind is None and shared_memory.IS_AVAILABLE:
             return shared_memory.SharedListener(self, self._new_file())
-        return self.listen(endpoint)
+        return FramedSteps(self.listen(endpoint))
 
     @_naming_descriptors()
-    def connect_for_steps(self, address: str) -> Channel:
+    def connect_for_steps(self, address: str) -> StepChannel:
         if address.startswith(shared_memory.SCHEME):
             return shared_memory.SharedDialer(self, address)
-        return self.connect(address)
+        return FramedSteps(self.connect(address))
 
     def close(self) -> None:
         """Call this once no other thread uses a channel."""

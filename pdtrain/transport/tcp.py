@@ -84,10 +84,9 @@ class Listener(ZmqChannel):
         if self._guard.fault:
             raise self._guard.fault
         for received in super().receive():
-            assert received.frame is not None
             self._guard.delivering.add(int(received.frame.get(zmq.SRCFD)))
             try:
-                self._validator.check(received.message, received.arrays)
+                self._validator.check(received.message)
             except MalformedFrame as fault:
                 self.log_malformed(fault)
             else:

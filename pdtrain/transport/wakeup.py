@@ -27,6 +27,17 @@ class WakeupPipe:
             os.read(self.descriptor, 4096)
 
 
+class Poller:
+    """Waits again and again for the same sockets or file descriptors."""
+
+    def __init__(self, sources: Iterable[Any]) -> None:
+        self._sources = [(each, _POLLIN) for each in sources]
+
+    def wait(self, timeout_ms: int) -> dict[Any, int]:
+        """Return those that can be read, as the keys."""
+        return dict(zmq.zmq_poll(self._sources, timeout_ms))
+
+
 def readable(sources: Iterable[Any], timeout_ms: int) -> list[Any]:
     """Wait for sockets or file descriptors, and return those that can be read."""
-    return [each for each, _ in zmq.zmq_poll([(each, _POLLIN) for each in sources], timeout_ms)]
+    return list(Poller(sources).wait(timeout_ms))

@@ -35,7 +35,7 @@ class ZmqChannel(Channel):
                 assert frame.tracker is not None
                 packet.sends.append(frame.tracker)
                 self.socket.send(frame, _NOBLOCK, copy=False)
-            self._traffic.bytes_out += packet.size
+            self._traffic.bytes_out += len(data)
         except zmq.Again:
             pass  # the peer's queue is full
 

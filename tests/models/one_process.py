@@ -34,7 +34,7 @@ class OneProcess:
             assert gradients.finite
             by_table = zip(self.tables, lookup.tables, places, gradients.rows, strict=True)
             for table, wanted, found, rows in by_table:
-                table.push([Push(wanted.keys, found, wanted.counts, rows)], self.step, 1.0)
+                table.push([Push.of_rows(wanted.keys, found, wanted.counts, rows)], self.step, 1.0)
             self.dense.apply([gradients.dense], len(batch), self.step, 1.0)
             self.step += 1
 

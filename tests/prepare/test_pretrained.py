@@ -184,7 +184,7 @@ def pushed(table, keys, gradient):
     keys = np.array(keys, np.uint64)
     gradients = np.full((len(keys), table.width), gradient, np.float32)
     counts = np.ones((len(keys), 2), np.float32)
-    table.push([Push(keys, np.empty(0, np.int32), counts, gradients)], 0, 1.0)
+    table.push([Push.of_rows(keys, np.empty(0, np.int32), counts, gradients)], 0, 1.0)
     rows = np.empty_like(gradients)
     table.pull(keys, rows, counts, training=True)
     return rows, counts

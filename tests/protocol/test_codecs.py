@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 
 from pdtrain.job.directory import JobDir
 from pdtrain.protocol import frames
-from pdtrain.protocol.codecs import codec_for
+from pdtrain.protocol.codecs import ArrayReader, codec_for, join_arrays
 from pdtrain.protocol.messages import Answer
 from pdtrain.transport.addresses import Endpoint
 from pdtrain.transport.sockets import Transport
@@ -19,7 +19,7 @@ ROWS = arrays(np.float32, (4, 5), elements=st.floats(-(2.0**126), 2.0**126, widt
 
 def through(wire, rows):
     codec = codec_for(wire)
-    return codec.widen(iter(codec.narrow(rows)), rows.shape)
+    return codec.widen(ArrayReader(join_arrays(codec.narrow(rows))), rows.shape)
 
 
 @given(ROWS)
@@ -71,7 +71,8 @@ def frames_spoilt_on_the_way_to_a_slow_peer(tmp_path):
         for ticket in range(count):
             assert slow.poll(30_000)
             answer, halves = frames.unpack(slow.recv())
-            spoilt += answer.ticket != ticket or (codec.widen(iter(halves), shape) != ticket).any()
+            rows = codec.widen(ArrayReader(join_arrays(halves)), shape)
+            spoilt += answer.ticket != ticket or (rows != ticket).any()
         return spoilt
     finally:
         context.destroy(linger=0)
@@ -97,13 +98,3 @@ def test_a_buffer_is_used_again_only_once_nobody_can_resend_it():
     other = address(packer.pack(Answer(2), rows))
     assert other != address(kept)
     assert address(packer.pack(Answer(3), rows)) == other
-
-
-@pytest.mark.parametrize("size", [10, 1 << 16])
-def test_a_packet_reads_borrowed_arrays_until_they_are_given_back(size):
-    packer, rows = frames.Packer(), np.ones(size, np.float32)
-    packet = packer.borrow(Answer(1), [rows])
-    rows[:] = 2
-    packer.give_back()
-    rows[:] = 3
-    assert (frames.unpack(packet.data)[1][0] == 2).all()

@@ -21,6 +21,7 @@ from pdtrain.recipe.load import load_recipe, to_tree, with_overrides
 from pdtrain.telemetry.timers import Timers
 from pdtrain.trainer.compute import GradientModel
 from pdtrain.trainer.geo import GeoModel
+from pdtrain.transport.step_channel import FramedSteps
 
 WIDE = ["model.hidden=[8500, 8500]", "cluster.launcher=manual"]
 
@@ -41,19 +42,19 @@ def test_the_bound_is_just_above_the_real_frames(site, setting):
     batch = model.prepare(
         [IndexedDataset(recipe, "train", None).read(0, 0).take(0, 900)], training=True
     )
-    [keys], counts = batch.keys, [len(each) for each in batch.keys[0]]
-    pulled, answer = shard.pull(keys)
-    [push] = model.compute(0, Progress(), batch, [answer]).arrays
+    [pull], counts = model.encode(None, batch), [len(each.keys) for each in batch.content[1].tables]
+    pulled, answer = shard.pull(shard.decode(pull, None, 0, pull=True)[1], b"")
+    [step] = model.encode(model.compute(0, Progress(), batch, [answer]), batch)
 
-    def size(message, arrays):
-        return len(Packer().pack(message, list(map(np.ascontiguousarray, arrays))).data)
+    def size(message, payload):
+        return len(Packer().pack(message, [payload]).data)
 
-    request = size(StepRequest(1, 1, 0, 1, 0, Progress(), 900, True), [*push, *keys])
+    request = size(StepRequest(1, 1, 0, 1, 0, Progress(), 900, True), step)
     bound = StepSize.for_training(recipe, dense).bytes_of(counts)
     assert size(Answer(1), answer) < request < bound - 7000 < request + 1500
-    pushed, _ = shard.decode(push, pulled, 900, pull=False)
+    pushed, _ = shard.decode(step, pulled, 900, pull=True)
     shard.apply([pushed], 0, 0)  # an evaluation reads no vector of an unseen key
-    evaluated = size(Answer(1), shard.pull_for_evaluation(keys))
+    evaluated = size(Answer(1), shard.pull_for_evaluation(pull, b""))
     assert evaluated < StepSize.for_evaluation(recipe, dense).bytes_of(counts) < evaluated + 12_000
 
 
@@ -80,7 +81,8 @@ def test_the_master_refuses_to_scale_or_restore_down_to_such_a_size(site):
 
 def test_a_pserver_drops_an_answer_that_no_frame_can_hold():
     faults, rows = [], np.zeros(MAX_FRAME_BYTES // 4, np.float32)
-    channel = SimpleNamespace(log_malformed=faults.append)
-    process = SimpleNamespace(_packer=Packer(), _channel=channel)
-    PserverProcess._carry_out(process, SendAnswer(b"", Answer(1), [rows]))
+    channel = SimpleNamespace(log_malformed=faults.append, socket=0, address="", listening_on="")
+    channel.send = None
+    process = SimpleNamespace(_channel=FramedSteps(channel), _timers=Timers(enabled=False))
+    PserverProcess._carry_out(process, SendAnswer(b"", Answer(1), rows))
     assert "over the limit of 256 MiB" in str(*faults)

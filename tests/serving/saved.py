@@ -112,7 +112,9 @@ def save_trained(folder, tree):
         gradients = network.train(batch, lookup, pulled, (0, step))
         dense.apply([gradients.dense], len(batch), step, 1.0)
         for table, found, each in zip(tables, lookup.tables, gradients.rows, strict=True):
-            table.push([Push(found.keys, np.empty(0, np.int32), found.counts, each)], step, 1.0)
+            table.push(
+                [Push.of_rows(found.keys, np.empty(0, np.int32), found.counts, each)], step, 1.0
+            )
     held_out = batches(IndexedDataset(recipe, "eval", scaling), 300)
     predictions = np.concatenate([network.predict(each, *pull(each, False)) for each in held_out])
 

@@ -251,7 +251,7 @@ class PserverProcess(LinkedProcess):
 class TrainerProcess(LinkedProcess):
     def __init__(self, world, index):
         super().__init__(world, "trainer", index)
-        self.machine = Trainer(world.spec.plan.tasks, world.disk.recipe, lambda *packet: packet)
+        self.machine = Trainer(world.spec.plan.tasks, world.disk.recipe)
         self.dispatch = self.drive(self.machine, self.carry_out, lambda: world.now)
         self.pservers = ()
 
@@ -276,9 +276,9 @@ class TrainerProcess(LinkedProcess):
     def carry_out(self, instruction):
         world = self.world
         match instruction:
-            case trainer.SendRequest(packets):
-                for number, packet in packets.items():
-                    world.send(self, self.pservers[number], *packet)
+            case trainer.SendRequest(request, payloads):
+                for number, payload in payloads.items():
+                    world.send(self, self.pservers[number], request, payload)
             case Publish():
                 self.publish(instruction)
             case trainer.LoadWindow(window) if "trainer" not in world.hangs:

@@ -59,10 +59,10 @@ class Shard:
             assert [key for key, _, _ in arrays[0]] == pulled, "a push follows another pull"
         return arrays[0] if rows else None, arrays[-1] if pull else None
 
-    def pull(self, keys):
-        return keys, self.pull_for_evaluation([keys])
+    def pull(self, keys, peer):
+        return keys, self.pull_for_evaluation([keys], peer)
 
-    def pull_for_evaluation(self, arrays):
+    def pull_for_evaluation(self, arrays, peer):
         return [[(key, self.rows.get(key, NEW_ROW)[0]) for key in arrays[0]]]
 
     def apply(self, pushes, step, updates):
@@ -117,18 +117,29 @@ class Model:
             [[key for key in owned_by(n, self.pservers) if key in keys]]
             for n in range(self.pservers)
         ]
-        return PreparedBatch(len(rows), (), by_pserver, rows)
+        return PreparedBatch(len(rows), (), (rows, by_pserver))
 
     def compute(self, lane, at, batch, pulled):
         gradient = hash((lane, at.batches, *_weights(pulled)))
+        rows, by_pserver = batch.content
         pushes = [
-            [[(key, gradient, [r for r in batch.content if r % KEYS == key]) for key in keys]]
-            for (keys,) in batch.keys
+            [[(key, gradient, [r for r in rows if r % KEYS == key]) for key in keys]]
+            for (keys,) in by_pserver
         ]
         return ComputedPush(pushes, 1.0, 1.0)
 
+    def encode(self, push, pull):
+        return [
+            [*(push.content[n] if push else ()), *(pull.content[1][n] if pull else ())]
+            for n in range(self.pservers)
+        ]
+
+    def encode_eval_pull(self, batch, part):
+        return self.encode(None, batch)
+
     def score(self, batch, pulled, tally):
-        error, nothing = hash((batch.content[0], *_weights(pulled))) % 97, np.empty(0, np.float32)
+        error = hash((batch.content[0][0], *_weights(*pulled))) % 97
+        nothing = np.empty(0, np.float32)
         tally.add(np.float32([[error]]), Batch(np.float32([0]), *[nothing] * 6))
 
 

@@ -29,7 +29,7 @@ def push_of(table, keys, show=1, click=0, gradient=1.0, places=NO_PLACES):
     counts[:, 0], counts[:, 1] = show, click
     gradients = np.empty((len(keys), table.width), np.float32)
     gradients[:] = gradient
-    return Push(as_keys(keys), places, counts, gradients)
+    return Push.of_rows(as_keys(keys), places, counts, gradients)
 
 
 def push(table, keys, step=0, rate=1.0, **values):

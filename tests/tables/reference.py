@@ -85,9 +85,7 @@ class ModelTable:
     def push(self, pushes):
         spec, sums = self.spec, defaultdict(float)
         for push in pushes:
-            for key, values in zip(
-                push.keys, np.hstack([push.counts, push.gradients]), strict=True
-            ):
+            for key, values in zip(push.keys, np.hstack(push.unpacked()), strict=True):
                 sums[int(key)] += values.astype(np.float64)
         for key, total in sums.items():
             if key not in self.rows:

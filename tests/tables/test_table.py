@@ -121,16 +121,16 @@ def test_a_push_copes_with_stale_and_wrong_places_and_leaves_its_arguments_alone
     held = []
     for step in range(30):
         new = random_push(plain, random, 1500, 20_000)
-        rows = np.empty_like(new.gradients)
+        rows = np.empty_like(new.unpacked()[1])
         places = hinted.pull(new.keys, rows, NO_COUNTS, training=True)
         places[:20] = random.integers(-5, 2**31 - 1, 20) >> random.integers(0, 30, 20)
-        for array in (new.keys, places, new.counts, new.gradients):
+        for array in (new.keys, places, new.words):
             array.flags.writeable = False
-        held.append(new._replace(places=places))
+        held.append(Push(new.keys, places, new.words))
         if len(held) > 3:
             late = held.pop(0)
             hinted.push([late], step, 1.0)
-            plain.push([late._replace(places=NO_PLACES)], step, 1.0)
+            plain.push([Push.of_rows(late.keys, NO_PLACES, *late.unpacked())], step, 1.0)
     assert content(hinted) == content(plain)
 
 
@@ -158,9 +158,10 @@ def test_rows_do_not_depend_on_pservers_key_order_or_saves(accessor):
         whole.push(lanes, step, 1.0)
         for buckets, table in parts.items():
             pushes = []
-            for keys, _, counts, gradients, *_ in lanes:
+            for lane in lanes:
+                keys, (counts, gradients) = lane.keys, lane.unpacked()
                 at = random.permutation(owned(keys, buckets))
-                pushes.append(Push(keys[at], NO_PLACES, counts[at], gradients[at]))
+                pushes.append(Push.of_rows(keys[at], NO_PLACES, counts[at], gradients[at]))
             table.push(pushes, step, 1.0)
         if step % 4 == 1:
             chunks = [chunk for table in parts.values() for chunk in saved(table)]
@@ -281,13 +282,13 @@ def test_values_of_a_chunk_are_what_a_pull_gives():
 
 
 def test_misuse_is_refused_before_a_kernel_can_overrun_an_array(monkeypatch):
+    monkeypatch.setattr(layout, "MAX_ROWS", 2)
     table = make(dim=2)
     push(table, [1])
     with pytest.raises(ValueError, match="shape"):
         table.pull(as_keys([1, 2]), np.empty((1, 3), np.float32), NO_COUNTS, training=True)
     with pytest.raises(ValueError, match="shape"):
         table.push([push_of(make(dim=3), [1])], 0, 1.0)
-    monkeypatch.setattr(layout, "MAX_ROWS", 2)
     with pytest.raises(PdtrainError, match="more pservers"):
         push(table, [2, 3])
     with pytest.raises(ValueError, match="same key twice"):

@@ -49,13 +49,13 @@ def orders(serial, *lanes):
 
 
 def requests(instructions):
-    return [each.packets[0][0] for each in instructions if isinstance(each, SendRequest)]
+    return [each.request for each in instructions if isinstance(each, SendRequest)]
 
 
 @pytest.fixture
 def trainer():
     """It has claimed a lane, and waits for that lane's task."""
-    trainer = Trainer(PLAN.tasks, RECIPE, lambda *packet: packet)
+    trainer = Trainer(PLAN.tasks, RECIPE)
     assert trainer.handle(Started(), 0.0) == [BuildModel(RECIPE)]
     trainer.handle(ModelBuilt(RECIPE, toy.Model(1)), 0.0)
     assert requests(trainer.handle(orders(1, LaneOrder(0, 5)), 0.0)) == [Claim(1, 1, 0, 5)]
@@ -104,7 +104,7 @@ def test_a_passing_read_error_ends_only_the_trainer(trainer):
 
 def test_the_wait_for_a_grant_grows_from_tick_to_tick():
     recipe = from_tree(to_tree(RECIPE) | {"train": {"mode": "async"}})
-    trainer = Trainer(PLAN.tasks, recipe, lambda *packet: packet)
+    trainer = Trainer(PLAN.tasks, recipe)
     trainer.handle(ModelBuilt(recipe, toy.Model(1)), 0.0)
     desired = TrainerOrders(("p",), 0, (LaneOrder(0, 5),))
     trainer.handle(OrdersReceived(Orders((1, 1), 1, desired, to_tree(recipe))), 0.0)
@@ -123,7 +123,7 @@ def test_a_direct_lane_loads_ahead_once_it_has_pushed_and_its_cursor_holds_the_w
     tree["data"]["reader"], tree["train"]["batch_size"] = "direct", 1
     recipe, first = from_tree(tree), WindowId(1, "train", 0, 3)
     plan = TaskPlan(rows=32, tasks=4)  # task 3 begins with a window of four rows
-    trainer = Trainer(plan.tasks, recipe, lambda *packet: packet)
+    trainer = Trainer(plan.tasks, recipe)
     trainer.handle(ModelBuilt(recipe, toy.Model(1)), 0.0)
     desired = TrainerOrders(("p",), 0, (LaneOrder(0, 5),))
     trainer.handle(OrdersReceived(Orders((1, 1), 1, desired, tree)), 0.0)

@@ -151,8 +151,9 @@ def test_a_running_job_shrugs_off_what_comes_to_its_ports(site, security):
                 insider.send(Packet(each))
             for message in absurd_messages(folder, generation):
                 insider.send(packer.pack(message))
-            insider.send(packer.pack(EvalPull(2, generation), [np.zeros(8 * MIB, np.uint64)]))
-            insider.send(packer.pack(EvalPull(3, generation), [np.zeros(1, np.uint64)]))
+            for ticket, count in ((2, 8 * MIB), (3, 1)):
+                keys = np.r_[count, np.zeros(count, int)].view(np.float32)
+                insider.send(packer.pack(EvalPull(ticket, generation), [keys]))
             insider.send(packer.pack(Scale()))
             last = (Answer(3), Reply())
             until(lambda: any(each.message in last for each in insider.receive()))  # noqa: B023

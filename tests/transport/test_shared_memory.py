@@ -9,14 +9,13 @@ import stat
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from pdtrain.core.errors import PdtrainError, TransientError
+from pdtrain.core.progress import Progress
 from pdtrain.job.directory import JobDir
-from pdtrain.protocol.frames import Packer
 from pdtrain.protocol.messages import Answer
-from pdtrain.transport import shared_memory
+from pdtrain.transport import shared_buffers, shared_memory
 from pdtrain.transport.addresses import Endpoint
 from pdtrain.transport.sockets import Transport
 from pdtrain.transport.wakeup import readable
@@ -39,18 +38,24 @@ def channels(tmp_path):
 def next_of(line):
     while True:
         assert readable([line.socket], 30_000)
-        for received in line.receive():
-            return received
+        for peer, message, payload in line.receive():
+            return SimpleNamespace(peer=peer, message=message, payload=payload)
 
 
 def send(line, ticket, size=100_000, peer=b""):
-    line.send(Packer().pack(Answer(ticket), [np.full(size, ticket, np.float32)]), peer)
+    (payload := line.allocate(size, peer)).fill(ticket)
+    line.send(Answer(ticket), payload, peer)
+    return payload
+
+
+def is_shared(payload):
+    return isinstance(payload.base, shared_buffers.Buffer)
 
 
 def frames_spoilt_at_a_slow_peer(listener, dialer):
     for ticket in range(6):
         send(dialer, ticket)
-    held = [next_of(listener).arrays[0][5:] for _ in range(6)]  # views, as a pserver keeps them
+    held = [next_of(listener).payload[5:] for _ in range(6)]  # views, as a pserver keeps them
     for ticket in range(6, 12):
         send(dialer, ticket)
     return sum((rows != ticket).any() for ticket, rows in enumerate(held))
@@ -61,15 +66,43 @@ def test_a_slot_is_not_written_while_its_frame_is_unread_or_in_use(channels):
 
 
 def test_without_that_wait_frames_are_spoilt(channels, monkeypatch):
-    monkeypatch.setattr(shared_memory, "is_in_use", lambda _: False)
+    monkeypatch.setattr(shared_buffers.Buffer, "is_free", lambda _: True)
     assert frames_spoilt_at_a_slow_peer(*channels) > 0
+
+
+def test_a_payload_is_written_in_place_and_stays_while_its_sender_may_send_it_again(channels):
+    listener, dialer = channels
+    assert not is_shared(send(dialer, 0))  # the first makes the buffer
+    next_of(listener)
+    kept = send(dialer, 1)
+    assert is_shared(kept)
+    for ticket in range(2, 6):
+        next_of(listener)
+        send(dialer, ticket)
+    next_of(listener)
+    for _ in range(2):
+        dialer.send(Answer(1), kept)
+    first, second = next_of(listener).payload, next_of(listener).payload
+    assert first.base is not second.base
+    assert (first == 1).all()
+    assert (second == 1).all()
+
+
+def test_a_message_that_is_longer_than_its_room_still_arrives(channels):
+    listener, dialer = channels
+    send(dialer, 0, 10)
+    next_of(listener)
+    (payload := dialer.allocate(10)).fill(7)
+    dialer.send(long := Answer(1, progress=Progress(last_bad_row="x" * 200_000)), payload)
+    received = next_of(listener)
+    assert (received.message, received.payload.tolist()) == (long, [7] * 10)
 
 
 def test_one_slot_serves_frames_of_any_size_one_after_another(channels):
     listener, dialer = channels
     for ticket, size in enumerate([1, 50_000, 3, 400_000, 0]):
         send(dialer, ticket, size)
-        peer, message, [rows], _ = next_of(listener)
+        peer, message, rows = vars(next_of(listener)).values()
         assert (message.ticket, rows.tolist()) == (ticket, [ticket] * size)
         del rows
         send(listener, ticket, peer=peer)
@@ -77,7 +110,7 @@ def test_one_slot_serves_frames_of_any_size_one_after_another(channels):
     assert len(dialer._connections[b""]._send_buffers) == 1
 
 
-@pytest.mark.parametrize("note", [b"x", bytes(12), b"\xff" * 500])
+@pytest.mark.parametrize("note", [b"x", bytes(16), b"\xff" * 500])
 def test_a_stranger_is_dropped_and_the_others_go_on(channels, note):
     listener, dialer = channels
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as stranger:
@@ -105,7 +138,7 @@ def test_a_mapped_buffer_keeps_no_descriptor(channels):
         send(dialer, ticket)
         held.append(next_of(listener))
     assert len(dialer._connections[b""]._send_buffers) == 65
-    assert [each.arrays[0][-1] for each in held] == list(range(65))
+    assert [each.payload[-1] for each in held] == list(range(65))
     assert open_descriptors() <= before
 
 
@@ -142,19 +175,22 @@ def test_a_buffer_is_handed_back_only_after_a_barrier(channels, monkeypatch):
         acquire=lambda: seen.append(("lock", buffer[0])),
         release=lambda: seen.append(("unlock", buffer[0])),
     )
-    monkeypatch.setattr(shared_memory, "threading", SimpleNamespace(Lock=lambda: lock))
+    monkeypatch.setattr(shared_buffers, "threading", SimpleNamespace(Lock=lambda: lock))
     del held
     assert (seen[-2:], buffer[0]) == ([("unlock", 1), ("lock", 1)], 0)
 
 
-@pytest.mark.parametrize("listen", [Transport.listen, Transport.listen_for_steps])
-def test_a_listener_whose_folder_was_removed_keeps_its_peers_and_takes_new_ones(tmp_path, listen):
+@pytest.mark.parametrize("is_available", [True, False])
+def test_a_listener_whose_folder_was_removed_keeps_its_peers_and_takes_new_ones(
+    tmp_path, monkeypatch, is_available
+):
     def gets_through(dialer, ticket):
         send(dialer, ticket, 1)
-        return any(each.message.ticket == ticket for each in listener.receive())
+        return any(message.ticket == ticket for _, message, _ in listener.receive())
 
+    monkeypatch.setattr(shared_memory, "IS_AVAILABLE", is_available)
     with contextlib.closing(Transport(JobDir.at(tmp_path))) as transport:
-        listener = listen(transport, Endpoint())
+        listener = transport.listen_for_steps(Endpoint())
         old = transport.connect_for_steps(listener.address)
         until(lambda: gets_through(old, 1))
         shutil.rmtree(folder := Path(listener.address.partition("://")[2]).parent)

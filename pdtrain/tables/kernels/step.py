@@ -6,7 +6,7 @@ need some keys later, and no loop waits for two dependent misses.
 
 import numpy as np
 
-from pdtrain.core.arrays import I8, I32, U64, F32x2, F32x2In, I8In, I32In, I32x2, U64In
+from pdtrain.core.arrays import F32, I32, U64, F32In, F32x2, I32In, I32x2, U64In
 from pdtrain.core.intrinsics.floatwise import add_floats, copy_floats, copy_or_clear
 from pdtrain.core.intrinsics.pointers import advance, cast_to, prefetch, row_of
 from pdtrain.core.jit import kernel
@@ -33,6 +33,7 @@ from pdtrain.tables.memory.layout import (
     MetaArray,
     Parts,
 )
+from pdtrain.tables.packed_rows import HEADER_WORDS, finish, parts_of, read_header
 
 CHANCE_SEED = np.uint64(0xA4093822299F31D0)  # keeps admission's draws apart from initial values
 
@@ -46,19 +47,21 @@ def pull(
     vectors: F32x2,
     keys: U64In,
     places: I32,
-    rows_out: F32x2,
-    has_vector: I8,
-    vectors_out: F32x2,
-    counts_out: F32x2,
+    out: F32,
+    at: int,
+    with_counts: bool,
     training: bool,
 ) -> int:
-    """Copy out the keys' rows, and set `places` to their row numbers, or to NONE.
+    """Pack the keys' rows into out[at:], and return the end. There is room for every vector.
 
-    The rows go into the three arrays of a `SplitRows`, whose number of vectors is returned.
-    `vectors_out` has room for one vector of each key, or no columns.
+    `places` gets their row numbers, or NONE.
     """
-    meta, n, is_split, kept = meta_array[0], len(keys), vectors_out.shape[1] > 0, 0
-    dim = vectors_out.shape[1] if is_split else rows_out.shape[1] - 1
+    meta, n, dim, kept = meta_array[0], len(keys), parts[1].weights + 0, 0
+    leading, flags, first_vector, end = parts_of(at, (n, n, 1, dim), with_counts)
+    if end > len(out) or len(places) != n:
+        raise ValueError("the rows do not fit")
+    counts, weights = row_of(out, at + HEADER_WORDS), row_of(out, leading)
+    has_vector = cast_to(row_of(out, flags), np.int8)
     for i in range(n + LOOKAHEAD):
         if i < n:
             hashed = hash_of(meta, keys[i])
@@ -71,33 +74,32 @@ def pull(
         prefetch(row_of(headers, max(0, places[min(i + LOOKAHEAD, n - 1)])))
         if dim:
             prefetch_vector(headers, vectors, max(0, places[min(i + LOOKAHEAD // 2, n - 1)]))
-        key, row, out = keys[i], int(np.int64(places[i])), row_of(rows_out, i)
+        key, row = keys[i], int(np.int64(places[i]))
         if row != NONE and cast_to(row_of(headers, row), np.uint64)[0] != key:
             row = places[i] = find(meta, index, headers, key)[0]
         show, click, vector = 0.0, 0.0, NONE
         if row == NONE:
-            out[0] = initial_weight(parts[0], meta.seed, key, 0) if training else ZERO
+            weights[i] = initial_weight(parts[0], meta.seed, key, 0) if training else ZERO
         else:
             header = row_of(headers, row)
-            out[0] = header[embed_w] if meta.counter_words else ZERO
+            weights[i] = header[embed_w] if meta.counter_words else ZERO
             vector = cast_to(header, np.int32)[VECTOR]
-            if len(counts_out):
+            if with_counts:
                 show, click = counts_of(meta, header)
-        if len(counts_out):
-            counts_out[i, 0], counts_out[i, 1] = show, click
+        if with_counts:
+            counts[2 * i], counts[2 * i + 1] = show, click
         if not dim:
             continue
-        embedx = row_of(vectors_out, kept) if is_split else advance(out, 1)
+        embedx = row_of(out, first_vector + kept * dim)
         is_new = row == NONE if training and meta.admit_at_once else False
         if is_new:
             for column in range(dim):
                 embedx[column] = initial_weight(parts[1], meta.seed, key, 1 + column)
         else:
             copy_or_clear(dim, (embedx, row_of(vectors, max(0, vector)), vector != NONE))
-        if is_split:
-            has_vector[i] = is_new | (vector != NONE)
-            kept += has_vector[i]
-    return kept
+        has_vector[i] = is_kept = is_new | (vector != NONE)
+        kept += is_kept
+    return finish(out, at, (n, kept, 1, dim), with_counts)
 
 
 @kernel
@@ -110,19 +112,22 @@ def gather(
     merged: int,
     keys: U64In,
     places: I32In,
-    counts: F32x2In,
-    gradients: F32x2In,
-    has_vector: I8In,
-    vector_gradients: F32x2In,
+    pushed: F32In,
+    start: int,
 ) -> int:
     """Add one push to the `merged` keys gathered so far, and return their new number.
 
     Key i of those has its row and former version in touched[i], and its show, click and gradient
     in sums[i]. A new key gets a header, whose former version is FREE. No weight changes yet.
-    The last three arrays are a `SplitRows`. A vector's gradient that is left out counts as zeros.
+    pushed[start:] begins with the packed gradients. A vector's that is left out counts as zeros.
     """
-    meta, n, width = meta_array[0], len(keys), gradients.shape[1]
-    dim, taken = vector_gradients.shape[1], 0
+    n, given, width, dim = header = read_header(pushed, start)
+    leading, flags, first_vector, end = parts_of(start, header, True)
+    if n != len(keys) or n != len(places) or end > len(pushed):
+        raise ValueError("the gradients are not those of the keys")
+    if width and 2 + width + dim != sums.shape[1]:
+        raise ValueError("the gradients do not have the table's shape")
+    meta, has_vector, taken = meta_array[0], cast_to(row_of(pushed, flags), np.int8), 0
     for i in range(n):
         later = min(i + LOOKAHEAD, n - 1)
         if places[later] == NONE:
@@ -148,21 +153,23 @@ def gather(
                 cast_to(words, np.uint64)[0] = key
                 insert(meta, index, at, key, row)
         words = cast_to(row_of(headers, row), np.int32)
-        version, counted, gradient = words[VERSION], row_of(counts, i), row_of(gradients, i)
-        is_given = has_vector[i] != 0 if dim else False
+        version, counted = words[VERSION], row_of(pushed, start + HEADER_WORDS + 2 * i)
+        gradient = row_of(pushed, leading + i * width)
+        vector = row_of(pushed, first_vector + taken * dim)
+        is_given = (has_vector[i] != 0) & (taken < given) if dim else False
         if MERGING <= version < FREE:
             total = row_of(sums, version - MERGING)
             total[0] += counted[0]
             total[1] += counted[1]
             add_floats(width, (advance(total, 2), gradient))
             if is_given:
-                add_floats(dim, (advance(total, 3), row_of(vector_gradients, taken)))
+                add_floats(dim, (advance(total, 3), vector))
         else:
             words[VERSION] = MERGING + merged
             entry, total = row_of(touched, merged), row_of(sums, merged)
             entry[0], entry[1], total[0], total[1] = row, version, counted[0], counted[1]
             copy_floats(width, (advance(total, 2), gradient))
-            source = row_of(vector_gradients, taken) if is_given else advance(total, 3)
+            source = vector if is_given else advance(total, 3)
             copy_or_clear(dim, (advance(total, 3), source, is_given))
             merged += 1
         taken += is_given
@@ -179,10 +186,10 @@ def update(
     sums: F32x2,
     merged: int,
     step: int,
-    rate: np.float32,
+    exact_rate: float,
 ) -> None:
     """Make one update of each gathered row."""
-    meta, dim = meta_array[0], parts[1].weights
+    meta, dim, rate = meta_array[0], parts[1].weights, np.float32(exact_rate)
     embed_w = COUNTERS + 2 * meta.counter_words
     for i in range(merged):
         prefetch(row_of(headers, row_of(touched, min(i + LOOKAHEAD, merged - 1))[0]))

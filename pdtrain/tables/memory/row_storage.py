@@ -60,6 +60,7 @@ class RowStorage:
         meta["admission"] = ("score", "count", "probability").index(spec.admission or "score")
         meta["threshold"] = spec.admission_probability or spec.embedx_threshold or 0
         meta["admit_at_once"] = self.layout.dim > 0 and not meta["threshold"]
+        self._room = 0  # for at least so many new rows, beyond all that have been reserved
         self.clear()
         self.reserve(1)
 
@@ -78,20 +79,30 @@ class RowStorage:
 
     def reserve(self, more: int) -> None:
         """Make room for `more` new rows and as many new vectors: kernels allocate nothing."""
+        self._room -= more
+        if self._room >= 0:  # reading `meta` is slow, and most steps need not
+            return
         rows = int(self.meta["used_headers"]) + more
         if rows > layout.MAX_ROWS:
             raise PdtrainError(
                 f"table {self.name} has reached {layout.MAX_ROWS:,} rows on one pserver. "
                 f"Use more pservers, or set tables.{self.name}.max_rows"
             )
+        vectors = int(self.meta["used_vectors"]) + more if self.layout.dim else 0
         for growable, size in (
             (self.index, (rows // SEGMENT_ROWS + 2) * SEGMENT),
             (self.headers, rows),
-            (self.vectors, int(self.meta["used_vectors"]) + more if self.layout.dim else 0),
+            (self.vectors, vectors),
         ):
             if size > len(growable.array):
                 with self.resize_lock:
                     growable.reserve(size)
+        self._room = min(
+            layout.MAX_ROWS - rows,
+            (len(self.index.array) // SEGMENT - 2) * SEGMENT_ROWS - rows,
+            len(self.headers.array) - rows,
+            len(self.vectors.array) - vectors if self.layout.dim else layout.MAX_ROWS,
+        )
 
     def copy(self, rows: I32) -> RawRows:
         headers = self.headers.array.view(np.int32).take(rows, axis=0)

@@ -22,7 +22,7 @@ def round_of(server, local, steps):
     local.put_state(KEYS, before)
     for step in steps:
         local.push([step], 0, 1.0)
-    return sum(step.counts for step in steps), state_of(local) - before
+    return sum(step.unpacked()[0] for step in steps), state_of(local) - before
 
 
 @pytest.mark.parametrize("name", get_args(RuleName))
