@@ -31,7 +31,7 @@ _WITH_HIDDEN_LAYERS = tuple(kind for kind, model in MODELS.items() if model.hidd
 _KINDS_OF_KEY = {
     **dict.fromkeys(("dropout", "batch_norm"), _WITH_HIDDEN_LAYERS),
     **dict.fromkeys(("cross_layers", "cross_rank", "cross_structure"), ("dcn_v2",)),
-    **dict.fromkeys(("file", "module", "args", "device"), ("torch",)),
+    **dict.fromkeys(("file", "module", "args", "loss", "device"), ("torch",)),
     **dict.fromkeys(("experts", "expert_hidden", "tower"), ("mmoe",)),
     "bottom": ("dlrm",),
 }

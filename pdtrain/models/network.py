@@ -1,7 +1,9 @@
 """A recipe's model: from a batch and pulled parameters to gradients or predictions."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +14,13 @@ from pdtrain.core.jit import kernel
 from pdtrain.models.layers.graph import PassContext, ScratchMatrix
 from pdtrain.models.lookup import Lookup, LookupBuilder
 from pdtrain.models.matrix.multiplier import Multiplier
-from pdtrain.models.objectives.objective import Outputs, objectives_of
+from pdtrain.models.objectives.objective import Objective, Outputs, objectives_of
 from pdtrain.models.zoo import build_model, layers_of
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.timers import Timers
+
+if TYPE_CHECKING:
+    from pdtrain.models.objectives.module_loss import ModuleLoss
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -56,6 +61,11 @@ class Network:
         self.outputs = build_model(recipe)  # by name: the layers whose sum it is
         self.layers = layers_of(self.outputs)
         self.objectives = objectives_of(recipe)
+        self._losses: Sequence[Objective | ModuleLoss] = self.objectives
+        if recipe.model.loss:
+            from pdtrain.models.objectives import module_loss
+
+            self._losses = [module_loss.ModuleLoss(self.layers[-1], self.objectives)]
         self.prediction_width = sum(each.width for each in self.objectives)
         self.layout = DenseLayout.of(
             (each.name, each.shape, each.kind) for layer in self.layers for each in layer.parameters
@@ -117,7 +127,7 @@ class Network:
                 layer.output, layer.gradient = layer.forward(context), None
         outputs, weights = self._sum_terms(), batch.weights
         gradients = {name: each.rows(len(batch)) for name, each in self._output_gradients.items()}
-        for objective in self.objectives:
+        for objective in self._losses:
             result.loss += objective.loss(outputs, context, gradients)
         result.weight = float(weights.sum(dtype=np.float64) if len(weights) else len(batch))
         self._timers.lap("forward")

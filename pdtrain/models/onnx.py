@@ -1,4 +1,4 @@
-"""A built-in model as an ONNX graph, from looked-up rows and dense inputs to predictions."""
+"""A model as an ONNX graph, from looked-up rows and dense inputs to predictions."""
 
 import functools
 from collections.abc import Sequence
@@ -11,14 +11,16 @@ from pdtrain.core.errors import InputError, import_extra
 from pdtrain.models.layers import dense, experts, sparse
 from pdtrain.models.layers.embedding_spec import EmbeddingSpec
 from pdtrain.models.layers.graph import Layer
+from pdtrain.models.layers.histories.unpooled import Unpooled
 from pdtrain.models.network import Network
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.timers import Timers
 
 if TYPE_CHECKING:
     from pdtrain.models.layers.histories.attention import Attention
+    from pdtrain.models.layers.torch_module import TorchLayer
 
-OPSET, IR_VERSION = 17, 8
+OPSET, IR_VERSION = 17, 8  # a torch module raises them, so use only operators that 18 left alone
 OUTPUT = "prediction"
 
 
@@ -28,6 +30,8 @@ class _Builder:
     def __init__(self, tensors: dict[str, F32]) -> None:
         self.onnx = import_extra("onnx", "onnx", "--format onnx")
         self.tensors = tensors
+        self.opsets = [self.onnx.helper.make_opsetid("", OPSET)]
+        self.ir_version = IR_VERSION
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.inputs: dict[str, Any] = {}
@@ -44,6 +48,18 @@ class _Builder:
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
         self.constants.append(self.onnx.numpy_helper.from_array(array, name))
         return name
+
+    def include(self, model: Any, *inputs: str) -> str:
+        """Add the nodes of another model, which has one output. Its versions become ours."""
+        graph = self.onnx.compose.add_prefix(model, "module/").graph
+        for value, declared in zip(inputs, graph.input, strict=True):
+            self.node("Identity", value, name=declared.name)
+        for node in graph.node:
+            del node.metadata_props[:]  # they hold the paths of source files
+        self.nodes += graph.node
+        self.constants += graph.initializer
+        self.opsets, self.ir_version = list(model.opset_import), model.ir_version
+        return str(graph.output[0].name)
 
     def declare(self, name: str, shape: Sequence[int | str]) -> Any:
         return self.onnx.helper.make_tensor_value_info(name, self.onnx.TensorProto.FLOAT, shape)
@@ -94,12 +110,9 @@ class _Builder:
 
 def to_onnx(recipe: Recipe, dense: F32) -> tuple[bytes, dict[str, list[int | str]]]:
     """Return the serialised model, and the shape of each of its inputs."""
-    if recipe.model.kind == "torch":
-        raise InputError(
-            'model.kind = "torch" does not export to ONNX: the network is your own code. Use '
-            "--format parquet, whose dense tensors have the names of your module's own"
-        )
     network = Network(recipe, Timers(enabled=False))
+    if recipe.model.kind == "torch":  # its class cannot be imported without PyTorch
+        _emit.register(type(network.layers[-1]), _torch_module)
     build = _Builder(network.layout.views(dense))
     values: dict[Layer, str] = {}
     for layer in network.layers:
@@ -116,8 +129,8 @@ def to_onnx(recipe: Recipe, dense: F32) -> tuple[bytes, dict[str, list[int | str
     inputs = list(build.inputs.values())
     model = helper.make_model(
         helper.make_graph(build.nodes, recipe.model.kind, inputs, [output], build.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
+        opset_imports=build.opsets,
+        ir_version=build.ir_version,
         producer_name="pdtrain",
     )
     shapes = {
@@ -139,6 +152,8 @@ def _dense_inputs(layer: sparse.DenseInputs, build: _Builder) -> str:
 
 @_emit.register
 def _embeddings(layer: sparse.Embeddings, build: _Builder) -> str:
+    if not layer.width:
+        return ""
     parts: list[str] = []
     places: list[int] = []
     for spec, columns in zip(layer.specs, layer.columns, strict=True):
@@ -181,6 +196,25 @@ def _attention(part: "Attention", build: _Builder, query: str) -> str:
     if spec.width == spec.dim:
         return pooled
     return node("Concat", pooled, node("Mul", pooled, query), axis=1)
+
+
+@_emit.register
+def _unpooled(layer: Unpooled, build: _Builder) -> str:
+    field = layer.spec.slots.tolist().index(layer.slot)
+    return build.node("Gather", build.valued(layer.spec, build.outputs(layer.spec)), field, axis=1)
+
+
+def _torch_module(
+    layer: "TorchLayer", build: _Builder, pooled: str, dense: str, *lists: str
+) -> str:
+    from pdtrain.models.layers.torch_onnx import export_module
+
+    inputs = list(filter(None, [pooled, dense]))
+    for each, vectors in zip(layer.unpooled.values(), lists, strict=True):
+        field = each.spec.slots.tolist().index(each.slot)
+        lengths = build.node("Gather", build.lengths(each.spec), field, axis=1)
+        inputs += [vectors, build.node("Cast", lengths, to=build.onnx.TensorProto.INT64)]
+    return build.include(export_module(layer, build.tensors), *inputs)
 
 
 @_emit.register

@@ -146,6 +146,13 @@ class Model(Section, frozen=True, kw_only=True):
     args: Annotated[
         dict[str, Any], setting("fixed", "`torch`: further keyword arguments for that class.")
     ] = {}
+    loss: Annotated[
+        str | None,
+        setting(
+            "restore",
+            "`torch`: a method of the module that computes the loss, in place of the task's.",
+        ),
+    ] = None
     device: Annotated[
         Literal["cpu", "cuda"], setting("free", "`torch`: where trainers run the module.")
     ] = "cpu"

@@ -15,13 +15,16 @@ from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.parse.key_rule import key_rule
 from pdtrain.job.result import read_result
 from pdtrain.models.layers.embedding_spec import embedding_specs
+from pdtrain.models.network import Network
 from pdtrain.models.onnx import OUTPUT, to_onnx
 from pdtrain.recipe.load import to_tree
 from pdtrain.recipe.schema import Recipe
 from pdtrain.serving.exported_model import EXPORT_FORMAT_VERSION, exported_recipe
 from pdtrain.serving.parquet import export_table
+from pdtrain.serving.predictor import dense_parameters, with_model_file
 from pdtrain.serving.saved_model import recorded_metrics
 from pdtrain.storage import files
+from pdtrain.telemetry.timers import Timers
 
 MANIFEST, DENSE, NETWORK = "manifest.json", "dense.safetensors", "model.onnx"
 
@@ -36,6 +39,7 @@ def export_checkpoint(
     min_score: float | None = None,
     since: Checkpoint | None = None,
     shards: int | None = None,
+    model_file: Path | None = None,
 ) -> None:
     """Make the folder `output`, whole or not at all."""
     require_finished(checkpoint, "export")
@@ -43,6 +47,8 @@ def export_checkpoint(
         raise InputError("--min-score and --since are for --format parquet and onnx")
     if format != "paddle" and shards is not None:
         raise InputError("--shards is for --format paddle")
+    if format != "onnx" and model_file is not None:
+        raise InputError("--model-file is for --format onnx")
     if min_score is not None:
         _require_scores(checkpoint.recipe, min_score)
     if since is not None:
@@ -54,7 +60,7 @@ def export_checkpoint(
 
                 export_paddle(checkpoint, folder, shards)
             else:
-                write_export(folder, checkpoint, format, min_score, since)
+                write_export(folder, checkpoint, format, min_score, since, model_file=model_file)
     except OSError as error:
         raise PdtrainError(f"cannot write {output}: {error.strerror or error}") from None
 
@@ -66,6 +72,7 @@ def write_export(
     min_score: float | None = None,
     since: Checkpoint | None = None,
     digest: str | None = None,
+    model_file: Path | None = None,
 ) -> None:
     """Stream the files into a folder that exists, the manifest last."""
     recipe, saved, dense = checkpoint.recipe, checkpoint.manifest, checkpoint.dense()[0]
@@ -73,7 +80,10 @@ def write_export(
     del network["settings"]["embeddings"]
     network["predictions"] = recipe.prediction_names
     if format == "onnx":
-        graph, inputs = to_onnx(recipe, dense)
+        runnable = with_model_file(recipe, model_file)
+        if model_file:  # it may build other tensors than the file that was trained
+            dense = dense_parameters(checkpoint, Network(runnable, Timers(enabled=False)).layout)
+        graph, inputs = to_onnx(runnable, dense)
         files.write(files.join(folder, NETWORK), graph)
         network |= {"file": NETWORK, "inputs": inputs, "output": OUTPUT}
     else:

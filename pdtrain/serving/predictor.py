@@ -41,11 +41,11 @@ class Predictor:
     ) -> None:
         if not isinstance(threads, int) or threads < 1:
             raise InputError(f"threads must be a whole number of at least 1, not {threads!r}")
-        self.recipe = _with_model_file(saved.recipe, model_file)
+        self.recipe = with_model_file(saved.recipe, model_file)
         described = saved.manifest if isinstance(saved, Checkpoint) else saved
         self.scaling, self._profile = described.scaling, described.profile
         self._network = Network(self.recipe, Timers(enabled=False), threads)
-        self._dense = _dense_parameters(saved, self._network.layout)
+        self._dense = dense_parameters(saved, self._network.layout)
         self._weights = ModelWeights(self.recipe, saved, only_keys)
         self.saved, self.step = saved, described.step
         self._options = model_file and self.recipe.model.file, threads
@@ -104,7 +104,7 @@ class Predictor:
             with self.lock:
                 vars(self).update(vars(fresh))
             return
-        dense = _dense_parameters(saved, self._network.layout)
+        dense = dense_parameters(saved, self._network.layout)
         changes = self._weights.changes_to(saved, by_delta=is_delta_on(self.saved, saved))
         step = saved.manifest.step if isinstance(saved, Checkpoint) else saved.step
         with self.lock:
@@ -125,7 +125,7 @@ class Predictor:
             return self._network.predict(batch, lookup, pulled)
 
 
-def _with_model_file(recipe: Recipe, model_file: str | os.PathLike[str] | None) -> Recipe:
+def with_model_file(recipe: Recipe, model_file: str | os.PathLike[str] | None) -> Recipe:
     """Point a torch model at the file that the user names, never at the one in the checkpoint."""
     model = recipe.model
     if model.kind != "torch":
@@ -143,7 +143,7 @@ def _with_model_file(recipe: Recipe, model_file: str | os.PathLike[str] | None) 
     return replace(recipe, model=replace(model, file=os.path.abspath(model_file), device="cpu"))
 
 
-def _dense_parameters(saved: SavedModel, built: DenseLayout) -> F32:
+def dense_parameters(saved: SavedModel, built: DenseLayout) -> F32:
     has = {each.name: list(each.shape) for each in built.tensors}
     if isinstance(saved, Checkpoint):
         if saved.manifest.layout == built:

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from pdtrain.core.errors import InputError
 from pdtrain.models.onnx import to_onnx
 from tests.models.cases import counts_of, make_batch, make_recipe, prepare, row_of, variants
 
@@ -45,6 +44,10 @@ def inputs_of(recipe, batch):
     [*variants(), (make_recipe("dnn", dropout=0.5, data={"negative_rate": 0.2}), False)],
 )
 def test_onnxruntime_predicts_what_the_network_does(recipe, ragged):
+    assert_onnx_agrees(recipe, ragged)
+
+
+def assert_onnx_agrees(recipe, ragged):
     batch = make_batch(recipe, 10, ragged=ragged)
     network, lookup, pulled = prepare(recipe, batch)
     model, shapes = to_onnx(recipe, pulled.dense)
@@ -53,8 +56,3 @@ def test_onnxruntime_predicts_what_the_network_does(recipe, ragged):
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     (scores,) = session.run(None, {name: inputs[name].astype(np.float32) for name in shapes})
     np.testing.assert_allclose(scores, network.predict(batch, lookup, pulled), atol=1e-5)
-
-
-def test_a_torch_model_is_refused_by_name():
-    with pytest.raises(InputError, match='"torch" does not export to ONNX'):
-        to_onnx(make_recipe("torch"), np.zeros(0, np.float32))

@@ -147,6 +147,7 @@ def export(
         int | None,
         typer.Option(min=1, max=99_999, help="Paddle's `shard_num`. Default: `paddle_shard_num`."),
     ] = None,
+    model_file: ModelFile = None,
 ) -> None:
     """Write a model as files that other programs serve."""
     from pdtrain.checkpoint.reader import open_checkpoint
@@ -155,6 +156,12 @@ def export(
     opened, earlier = open_checkpoint(checkpoint), None if since is None else open_checkpoint(since)
     with err.status("exporting") if err.is_terminal else contextlib.nullcontext():
         export_checkpoint(
-            opened, format.value, output, min_score=min_score, since=earlier, shards=shards
+            opened,
+            format.value,
+            output,
+            min_score=min_score,
+            since=earlier,
+            shards=shards,
+            model_file=model_file,
         )
     show(output)

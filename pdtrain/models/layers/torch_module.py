@@ -8,12 +8,13 @@ import os
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pdtrain.core.arrays import F32, F32x2
@@ -22,6 +23,7 @@ from pdtrain.core.errors import InputError, PdtrainError, did_you_mean, recipe_e
 from pdtrain.models.layers.graph import Layer, Parameter, PassContext, ScratchMatrix
 from pdtrain.models.layers.histories.unpooled import unpooled_layers
 from pdtrain.models.layers.sparse import DenseInputs, Embeddings
+from pdtrain.models.layers.torch_timers import PartTimer
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.timers import Timers
 
@@ -49,7 +51,7 @@ class TorchLayer(Layer):
         os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
         self._threads, self._has_started = recipe.cluster.blas_threads, False
         self._device = torch.device(model.device)
-        self._title = f"{model.module} in {model.file}"
+        self.title = f"{model.module} in {model.file}"
         self._widths: dict[str, int] = {}
         for slot, spec in embeddings.fields:
             name = recipe.data.slots[slot]
@@ -60,7 +62,7 @@ class TorchLayer(Layer):
             found = _load_class(Path(model.file or ""), model.module or "")
         with self._users_code("could not be built"), torch.random.fork_rng([]):
             torch.default_generator.manual_seed(recipe.job.seed)
-            self._module: nn.Module = found(
+            self.module: nn.Module = found(
                 slots=dict(self._slots),
                 dense=recipe.data.dense_width,
                 outputs=outputs,
@@ -74,7 +76,12 @@ class TorchLayer(Layer):
             if each.is_floating_point()
         ]
         self._input_gradient = ScratchMatrix(embeddings.width)
-        self._pooled = self._logits = torch.empty(0)
+        self._labels, self._loss = recipe.data.labels or ["label"], model.loss or ""
+        if self._loss and not callable(getattr(self.module, self._loss, None)):
+            hint = did_you_mean(self._loss, vars(found))
+            raise recipe_error("model.loss", f'{self.title} has no method "{self._loss}"{hint}')
+        self._pooled = self._root = torch.empty(0)  # the root is where the backward pass starts
+        self._returned: object = None
 
     def initialize(self, tensors: dict[str, F32], seed: int) -> None:
         for each in self.parameters:
@@ -82,58 +89,104 @@ class TorchLayer(Layer):
 
     def time_parts(self, timers: Timers) -> None:
         if timers.enabled:
-            for name, child in self._module.named_children():
+            for name, child in self.module.named_children():
                 is_list = isinstance(child, nn.ModuleList | nn.ModuleDict)
                 for inner, part in child.named_children() if is_list else [("", child)]:
-                    _PartTimer(f"module.{name}.{inner}".rstrip("."), part, timers, self._device)
+                    PartTimer(f"module.{name}.{inner}".rstrip("."), part, timers, self._device)
 
     def forward(self, context: PassContext) -> F32x2:
         rows, training = len(context.batch), context.seed is not None
         if not self._has_started:
             self._start()
-        with torch.no_grad():
-            for name, tensor in self._state():
-                # A counter, such as BatchNorm's, would depend on earlier batches: reset it.
-                given = context.tensors.get(name)
-                value = self._initial[name] if given is None else torch.tensor(given)
-                tensor.copy_(value.view(tensor.shape))
+        self.load(context.tensors)
         self._pooled, dense, *self._lists = (
             torch.tensor(x.output, device=self._device) for x in self.inputs
         )
         self._pooled.requires_grad_(training)
-        parts = torch.split(self._pooled, list(self._widths.values()), 1) if self._widths else ()
-        by_slot: dict[str, Any] = dict(zip(self._widths, parts, strict=True))
-        for (slot, layer), vectors in zip(self.unpooled.items(), self._lists, strict=True):
-            vectors = vectors.requires_grad_(training).view(rows, layer.longest, layer.width)
-            by_slot[slot] = History(vectors, torch.tensor(layer.lengths, device=self._device))
+        histories = [
+            History(
+                vectors.requires_grad_(training).view(rows, layer.longest, layer.width),
+                torch.tensor(layer.lengths, device=self._device),
+            )
+            for layer, vectors in zip(self.unpooled.values(), self._lists, strict=True)
+        ]
         seed = int(np.random.SeedSequence(context.seed or 0).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self._device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        self._module.train(training)
+        self.module.train(training)
         if rows == 1:  # a task can end on one row, which torch's batch normalisation refuses
-            for part in self._module.modules():
+            for part in self.module.modules():
                 if isinstance(part, nn.modules.batchnorm._BatchNorm):
                     part.eval()
         with self._users_code("failed in forward"), torch.set_grad_enabled(training):
-            logits = self._module({slot: by_slot[slot] for slot in self._slots}, dense)
-        shapes = [(rows, self.width), (rows,)] if self.width == 1 else [(rows, self.width)]
-        if not isinstance(logits, Tensor) or logits.shape not in shapes:
-            got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            self._returned = self.call(self._pooled, dense, histories)
+            self._root = self.logits_of(self._returned, rows)
+        return _copy_out(self._root, self._output.rows(rows))
+
+    def load(self, tensors: dict[str, F32]) -> None:
+        """Set the module's parameters and buffers."""
+        with torch.no_grad():
+            for name, tensor in self._state():
+                # A counter, such as BatchNorm's, would depend on earlier batches: reset it.
+                given = tensors.get(name)
+                value = self._initial[name] if given is None else torch.tensor(given)
+                tensor.copy_(value.view(tensor.shape))
+
+    def call(self, pooled: Tensor, dense: Tensor, histories: list[History]) -> object:
+        """Return what the module's `forward` does."""
+        parts = torch.split(pooled, list(self._widths.values()), 1) if self._widths else ()
+        by_slot: dict[str, Any] = dict(zip(self._widths, parts, strict=True))
+        by_slot |= zip(self.unpooled, histories, strict=True)
+        return self.module({slot: by_slot[slot] for slot in self._slots}, dense)
+
+    def logits_of(self, returned: object, rows: int) -> Tensor:
+        """Return [rows, width] from one tensor, or from a tensor for each label by name."""
+        if not isinstance(returned, Mapping):
+            return self._checked(returned, rows, self.width, "logits")
+        if missing := [name for name in self._labels if name not in returned]:
             raise InputError(
-                f"{self._title} must return logits of shape [{rows}, {self.width}] for a batch "
-                f"of {rows} rows, but returned {got}"
+                f'{self.title} returned no logits for the label "{missing[0]}". Its keys are: '
+                + ", ".join(map(str, returned))
             )
-        self._logits = logits
-        return _copy_out(logits, self._output.rows(rows))
+        width = self.width // len(self._labels)
+        parts = [self._checked(returned[n], rows, width, f'logits for "{n}"') for n in self._labels]
+        return torch.cat(parts, 1)
+
+    def _checked(self, logits: object, rows: int, width: int, what: str) -> Tensor:
+        if isinstance(logits, Tensor) and logits.dim() == 1 and width == 1:
+            logits = logits[:, None]
+        if not isinstance(logits, Tensor) or logits.shape != (rows, width):
+            raise InputError(
+                f"{self.title} must return {what} of shape [{rows}, {width}] for a batch "
+                f"of {rows} rows, but returned {_described(logits)}"
+            )
+        return logits
+
+    def own_loss(self, labels: Sequence[NDArray[Any]], weights: Sequence[F32]) -> float:
+        """After `forward`, call the method that `model.loss` names. Return the rows' sum."""
+        arguments: list[object] = []
+        for columns in (labels, weights):
+            tensors = [torch.tensor(each, device=self._device) for each in columns]
+            by_name = dict(zip(self._labels, tensors, strict=True))
+            arguments.append(by_name if len(tensors) > 1 else tensors[0])
+        with self._users_code(f"failed in {self._loss}"):
+            mean = getattr(self.module, self._loss)(self._returned, *arguments)
+        if not isinstance(mean, Tensor) or mean.dim() or not mean.requires_grad:
+            raise InputError(
+                f"{self._loss} of {self.title} must return the batch's mean loss, as a tensor of "
+                f"one number that has a gradient, but returned {_described(mean)}"
+            )
+        self._root = mean * len(labels[0])
+        return self._root.item()
 
     def backward(self, context: PassContext, gradient: F32x2) -> None:
-        given = torch.tensor(gradient).to(self._logits).view(self._logits.shape)
+        given = None if self._loss else torch.tensor(gradient).to(self._root)
         state = dict(self._state())
         leaves = [self._pooled, *(state[name] for name in self._trained), *self._lists]
         with self._users_code("failed in backward"):
             of_pooled, *of_parameters = torch.autograd.grad(
-                self._logits, leaves, given, materialize_grads=True
+                self._root, leaves, given, materialize_grads=True
             )
         for layer in reversed(self.unpooled.values()):
             layer.add_gradient(_copy_out(of_parameters.pop(), np.empty_like(layer.output)))
@@ -156,12 +209,12 @@ class TorchLayer(Layer):
             )
         torch.set_num_threads(self._threads)
         with self._users_code(f"could not be moved to {self._device}"):
-            self._module.to(self._device)
+            self.module.to(self._device)
         self._has_started = True
 
     def _state(self) -> list[tuple[str, Tensor]]:
         """Looked up each time, because a module may assign a new tensor to a buffer."""
-        return [*self._module.named_parameters(), *self._module.named_buffers()]
+        return [*self.module.named_parameters(), *self.module.named_buffers()]
 
     def _kind(self, name: str, tensor: Tensor) -> TensorKind:
         if name not in self._trained:
@@ -179,7 +232,7 @@ class TorchLayer(Layer):
             trace = traceback.TracebackException.from_exception(error)
             hidden = (__file__, contextlib.__file__, os.path.dirname(torch.__file__) + os.sep)
             trace.stack[:] = [each for each in trace.stack if not each.filename.startswith(hidden)]
-            raise InputError(f"{self._title} {what}:\n{''.join(trace.format()).rstrip()}") from None
+            raise InputError(f"{self.title} {what}:\n{''.join(trace.format()).rstrip()}") from None
 
 
 def choose_gpu(trainer: int) -> None:
@@ -188,58 +241,8 @@ def choose_gpu(trainer: int) -> None:
         torch.cuda.set_device(trainer % gpus)
 
 
-class _PartTimer:
-    """Times a submodule's forward pass, and the autograd nodes that it made."""
-
-    def __init__(self, name: str, part: nn.Module, timers: Timers, device: torch.device) -> None:
-        self._forward, self._backward = (
-            timers.timed(f"{way}/{name}") for way in ("forward", "backward")
-        )
-        self._device = device
-        part.register_forward_pre_hook(self._before)
-        part.register_forward_hook(self._after)
-
-    def _before(self, part: nn.Module, inputs: Any) -> None:
-        if torch.is_grad_enabled():
-            self._wait()
-            self._forward.__enter__()
-
-    def _after(self, part: nn.Module, inputs: Any, output: Any) -> None:
-        if not torch.is_grad_enabled():
-            return
-        self._wait()
-        self._forward.__exit__(None, None, None)
-        output = output[0] if isinstance(output, tuple) and output else output
-        if not isinstance(output, Tensor) or output.grad_fn is None:
-            return
-        # Hooks on the graph's own nodes add none to it, so timing changes no bit.
-        outside = {getattr(each, "grad_fn", None) for each in inputs}
-        if output.grad_fn not in outside:
-            output.grad_fn.register_prehook(self._start)
-            _earliest(output.grad_fn, outside).register_hook(self._stop)
-
-    def _start(self, *_: object) -> None:
-        self._wait()
-        self._backward.__enter__()
-
-    def _stop(self, *_: object) -> None:
-        self._wait()
-        self._backward.__exit__(None, None, None)
-
-    def _wait(self) -> None:
-        if self._device.type == "cuda":
-            torch.cuda.synchronize()
-
-
-def _earliest(last: Any, outside: set[Any]) -> Any:
-    """Return the first-made autograd node after those `outside`: backward runs it last."""
-    seen, queue = {last}, [last]
-    while queue:
-        for node, _ in queue.pop().next_functions:
-            if node is not None and node not in outside and node not in seen:
-                seen.add(node)
-                queue.append(node)
-    return min(seen, key=lambda node: node._sequence_nr())
+def _described(value: object) -> object:
+    return list(value.shape) if isinstance(value, Tensor) else type(value).__name__
 
 
 def _copy_out(tensor: Tensor, target: F32) -> F32:

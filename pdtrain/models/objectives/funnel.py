@@ -4,6 +4,8 @@ The sigmoid of a stage's logit is its chance given the stage before. So the chan
 reaches it is the product of the sigmoids up to it, and the loss is the logloss of that product.
 """
 
+import functools
+
 import numpy as np
 
 from pdtrain.core import elementary
@@ -37,8 +39,9 @@ class Funnel(Binary):
         return chances
 
     def to_onnx(self, graph: OnnxNodes, outputs: dict[str, str]) -> str:
-        logits = graph.columns(outputs[LOGITS], self._first, self.number + 1)
-        return graph.node("ReduceProd", graph.node("Sigmoid", logits), axes=[1])
+        chances = graph.node("Sigmoid", outputs[LOGITS])
+        stages = (graph.columns(chances, at, at + 1) for at in range(self._first, self.number + 1))
+        return functools.reduce(functools.partial(graph.node, "Mul"), stages)
 
 
 OBJECTIVE = Funnel
