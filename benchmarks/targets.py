@@ -151,6 +151,11 @@ TARGETS = {
         Target("ms to predict 500 rows from pandas", at("pandas", "cpu_ms"), most=3),
         Target("ms to predict 500 rows from Polars", at("polars", "cpu_ms"), most=3),
     ],
+    "histories": [
+        Target("attention ÷ PyTorch", at("attention over torch"), least=2),
+        Target("two_tower ÷ PyTorch", at("two_tower over torch"), least=2),
+        Target("MB to retrieve among a million items", at("retrieve", "peak_rss_mb"), most=1500),
+    ],
     "serve": [
         Target("seconds from a file to its serving, longest", at("longest_delay_s"), most=5),
         Target("one-row requests/s of one worker", at("one row", "requests_per_s"), least=2000),

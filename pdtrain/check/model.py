@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pdtrain.check.histories import history_problems
 from pdtrain.check.host import check_memory
+from pdtrain.check.towers import tower_problems
 from pdtrain.core.batch import Batch
 from pdtrain.core.builtin.models import MODELS
 from pdtrain.core.dense_layout import DenseLayout
@@ -33,6 +34,7 @@ _KINDS_OF_KEY = {
     **dict.fromkeys(("cross_layers", "cross_rank", "cross_structure"), ("dcn_v2",)),
     **dict.fromkeys(("file", "module", "args", "loss", "device"), ("torch",)),
     **dict.fromkeys(("experts", "expert_hidden", "tower"), ("mmoe",)),
+    **dict.fromkeys(("item", "temperature"), ("two_tower",)),
     "bottom": ("dlrm",),
 }
 
@@ -43,7 +45,7 @@ def check_model(recipe: Recipe) -> Recipe:
         recipe = _with_class_vectors(recipe)
     problems = [
         *_setting_problems(recipe),
-        *(list(history_problems(recipe)) or _shape_problems(recipe)),
+        *(list(history_problems(recipe)) or tower_problems(recipe) or _shape_problems(recipe)),
     ]
     if problems:
         raise RecipeError(problems)
@@ -165,7 +167,7 @@ def _shape_problems(recipe: Recipe) -> Iterator[Problem]:
         return
     if not MODELS[kind].linear or recipe.logit_count > 1:
         for spec in specs:
-            if not spec.width:
+            if not spec.width and list(recipe.tables)[spec.table] != recipe.target_table:
                 yield Problem(
                     f"model.embeddings.{spec.name}.dim",
                     f"with dim 0 it has no output, so this {kind} would ignore it. "

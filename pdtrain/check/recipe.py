@@ -12,6 +12,7 @@ from pdtrain.check.metrics import metrics_problems
 from pdtrain.check.model import check_model, try_model
 from pdtrain.check.stream import as_stream, problems_without_follow, with_input_of
 from pdtrain.check.tables import resolve_tables
+from pdtrain.check.towers import check_items, tower_setting_problems
 from pdtrain.core.errors import Problem, RecipeError
 from pdtrain.data.input.sequential import read_batches
 from pdtrain.data.input.stream.first_entry import on_first_entry
@@ -57,7 +58,7 @@ def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> CheckedRecipe
         problems += error.problems
     if problems:
         raise RecipeError(problems)
-    notices += namespace_notices(recipe)
+    notices += [*namespace_notices(recipe), *check_items(recipe)]
     check_descriptors(recipe)
     warn_of_overlap(recipe.data)
     recipe = replace(recipe, train=replace(recipe.train, lanes=recipe.lanes))
@@ -111,6 +112,7 @@ def _try_on_first_rows(recipe: Recipe) -> None:
 def _setting_problems(recipe: Recipe) -> Iterator[Problem]:
     train, cluster, stopping = recipe.train, recipe.cluster, recipe.train.early_stopping
     yield from metrics_problems(recipe.metrics)
+    yield from tower_setting_problems(recipe)
     yield from problems_without_follow(recipe)
     if train.mode == "geo" and cluster.wire != "fp32":
         yield Problem("cluster.wire", '`geo` sends optimizer state, which needs "fp32"')

@@ -21,6 +21,7 @@ from pdtrain.cli.commands import (
     logs,
     nodes,
     publish,
+    retrieval,
     serve,
     stat,
     synth,
@@ -68,6 +69,8 @@ _PANELS: dict[str, dict[str, Any]] = {
     "Use a model": {
         "predict": use_model.predict,
         "eval": use_model.evaluate,
+        "retrieve": retrieval.retrieve,
+        "embed": retrieval.embed,
         "compare": compare.compare,
         "publish": publish.publish,
         "export": use_model.export,

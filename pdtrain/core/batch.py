@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pdtrain.core.arrays import F32, I32, U64, F32x2
+from pdtrain.core.arrays import F32, I32, I64, U64, F32x2
 
 NO_MORE_LABELS = np.empty((0, 0), np.float32)
 
@@ -52,6 +52,19 @@ class Batch:
     def label(self, number: int) -> F32:
         """Return one of several labels, by its place in `data.label`."""
         return np.ascontiguousarray(self.more_labels[:, number - 1]) if number else self.labels
+
+    def key_ranges(self, slot: int, slots: int) -> tuple[I64, I64]:
+        """Return where each row's keys of one of so many slots start, and where they stop."""
+        cells = np.arange(len(self)) * slots + slot
+        if not len(self.offsets):
+            return cells, cells + 1
+        return self.offsets[cells].astype(np.int64), self.offsets[cells + 1].astype(np.int64)
+
+    def last_keys(self, slot: int, slots: int) -> tuple[I64, I64]:
+        """Return the rows that have a key in a slot, and where the last of each is."""
+        starts, stops = self.key_ranges(slot, slots)
+        rows = np.flatnonzero(stops > starts)
+        return rows, stops[rows] - 1
 
     def rows(self, start: int, stop: int) -> "Batch":
         """Return some of the good rows."""

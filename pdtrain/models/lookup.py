@@ -45,6 +45,10 @@ class LookupBuilder:
         self._has_clicks = recipe.target.is_flag
         lengths = [max_lengths(recipe, table) for table in recipe.tables]
         self._slots = [(np.flatnonzero(each), each[each > 0]) for each in lengths]
+        self._targets = None  # of `two_tower`: the table that counts them, and their slot
+        if table := recipe.target_table:
+            slot = recipe.data.slots.index(recipe.model.item[0])
+            self._targets = list(recipe.tables).index(table), slot
         self._reserve(0)
 
     def _reserve(self, keys: int) -> None:
@@ -66,6 +70,11 @@ class LookupBuilder:
             )  # fmt: skip
             found.tables.append(TableKeys(keys, splits.tolist(), counts))
             found.indexes.append(index)
+        if self._targets:
+            table, slot = self._targets
+            targets = found.indexes[table][batch.last_keys(slot, self._slot_count)[1]]
+            counts = found.tables[table].counts
+            counts[:, 1] = np.bincount(targets, minlength=len(counts))
         return found
 
 

@@ -56,7 +56,7 @@ class Network:
 
     def __init__(self, recipe: Recipe, timers: Timers, threads: int = 1) -> None:
         self._recipe, self._timers = recipe, timers
-        self._multiply = Multiplier(threads)
+        self.multiply = Multiplier(threads)
         self._lookup_builder = LookupBuilder(recipe)
         self.outputs = build_model(recipe)  # by name: the layers whose sum it is
         self.layers = layers_of(self.outputs)
@@ -159,6 +159,17 @@ class Network:
         return self.last_predictions()
 
     @np.errstate(all="ignore")
+    def output(self, name: str, batch: Batch, lookup: Lookup, pulled: PulledParameters) -> F32x2:
+        """Return a new array with one output, such as a tower's. Only its own layers run."""
+        (last,) = self.outputs[name]
+        if not len(batch):
+            return np.empty((0, last.width), np.float32)
+        context = self._context(batch, lookup, pulled)
+        for layer in layers_of({name: [last]}):
+            layer.output = layer.forward(context)
+        return last.output.copy()
+
+    @np.errstate(all="ignore")
     def last_predictions(self) -> F32x2:
         """Return what `predict` does, from the last pass that had rows. It may have trained."""
         outputs = self._sum_terms()
@@ -176,7 +187,7 @@ class Network:
             name: pulled.dense[place].reshape(shape) for name, place, shape in self._tensor_slices
         }
         return PassContext(
-            self._multiply, batch, lookup.indexes, pulled.rows, pulled.counts, tensors, [], {}, None
+            self.multiply, batch, lookup.indexes, pulled.rows, pulled.counts, tensors, [], {}, None
         )
 
     def _sum_terms(self) -> Outputs:

@@ -8,11 +8,12 @@ import numpy as np
 
 from pdtrain.core.arrays import F32
 from pdtrain.core.errors import InputError, import_extra
-from pdtrain.models.layers import dense, experts, sparse
+from pdtrain.models.layers import dense, experts, sparse, towers
 from pdtrain.models.layers.embedding_spec import EmbeddingSpec
 from pdtrain.models.layers.graph import Layer
 from pdtrain.models.layers.histories.unpooled import Unpooled
 from pdtrain.models.network import Network
+from pdtrain.models.zoo import layers_of
 from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.timers import Timers
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from pdtrain.models.layers.torch_module import TorchLayer
 
 OPSET, IR_VERSION = 17, 8  # a torch module raises them, so use only operators that 18 left alone
-OUTPUT = "prediction"
+OUTPUT, TOWER_OUTPUT = "prediction", "vector"
 
 
 class _Builder:
@@ -108,24 +109,30 @@ class _Builder:
         return self.node("ReduceSum", value, axes, keepdims=0)
 
 
-def to_onnx(recipe: Recipe, dense: F32) -> tuple[bytes, dict[str, list[int | str]]]:
-    """Return the serialised model, and the shape of each of its inputs."""
+def to_onnx(
+    recipe: Recipe, dense: F32, tower: str | None = None
+) -> tuple[bytes, dict[str, list[int | str]]]:
+    """Return the serialised model, or one tower of it, and the shape of each of its inputs."""
     network = Network(recipe, Timers(enabled=False))
     if recipe.model.kind == "torch":  # its class cannot be imported without PyTorch
         _emit.register(type(network.layers[-1]), _torch_module)
     build = _Builder(network.layout.views(dense))
     values: dict[Layer, str] = {}
-    for layer in network.layers:
+    terms_of = {tower: network.outputs[tower]} if tower else network.outputs
+    for layer in layers_of(terms_of):
         values[layer] = _emit(layer, build, *(values[each] for each in layer.inputs))
     outputs = {
         name: build.node("Sum", *(values[term] for term in terms))
-        for name, terms in network.outputs.items()
+        for name, terms in terms_of.items()
     }
-    predictions = [objective.to_onnx(build, outputs) for objective in network.objectives]
-    build.node("Concat", *predictions, name=OUTPUT, axis=1)
+    if tower:
+        name, width, parts = TOWER_OUTPUT, terms_of[tower][0].width, [outputs[tower]]
+    else:
+        name, width = OUTPUT, network.prediction_width
+        parts = [objective.to_onnx(build, outputs) for objective in network.objectives]
+    output = build.declare(build.node("Concat", *parts, name=name, axis=1), ["examples", width])
 
     helper = build.onnx.helper
-    output = build.declare(OUTPUT, ["examples", network.prediction_width])
     inputs = list(build.inputs.values())
     model = helper.make_model(
         helper.make_graph(build.nodes, recipe.model.kind, inputs, [output], build.constants),
@@ -288,3 +295,20 @@ def _pairwise_dots(layer: dense.PairwiseDots, build: _Builder, x: str) -> str:
     vectors = build.node("Reshape", x, [-1, layer.vectors, layer.dim])
     square = build.node("MatMul", vectors, build.node("Transpose", vectors, perm=[0, 2, 1]))
     return build.node("Gather", build.node("Flatten", square), layer.pairs, axis=1)
+
+
+@_emit.register
+def _dense_columns(layer: sparse.DenseColumns, build: _Builder) -> str:
+    return build.node("Gather", build.input("dense", layer.dense_width), layer.columns, axis=1)
+
+
+@_emit.register
+def _vector_sum(layer: towers.VectorSum, build: _Builder, x: str) -> str:
+    return build.total(build.node("Reshape", x, [0, -1, layer.width]), 1)
+
+
+@_emit.register
+def _unit_length(layer: towers.UnitLength, build: _Builder, x: str) -> str:
+    squares = build.node("ReduceSum", build.node("Mul", x, x), [1])
+    units = build.node("Div", x, build.node("Sqrt", squares))
+    return build.node("Where", build.node("Less", squares, layer.LEAST_SQUARES), 0.0, units)

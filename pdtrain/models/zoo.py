@@ -13,6 +13,7 @@ from pdtrain.models.layers.graph import Layer, topological_order
 from pdtrain.models.layers.sparse import DenseInputs, Embeddings, FirstOrder, SecondOrder
 from pdtrain.models.objectives.objective import LOGITS
 from pdtrain.recipe.schema import Recipe
+from pdtrain.recipe.towers import TOWERS
 
 OutputTerms = dict[str, list[Layer]]  # for each named output, the layers whose sum it is
 
@@ -89,6 +90,18 @@ def esmm(recipe: Recipe) -> list[Layer]:
     hidden, labels = recipe.model.hidden, recipe.logit_count
     towers = _hidden(recipe, Embeddings(recipe, with_dense=True), hidden, "towers_", labels)
     return [_linear("heads", towers, 1, labels, is_split=bool(hidden))]
+
+
+def two_tower(recipe: Recipe) -> OutputTerms:
+    from pdtrain.models.layers.towers import UnitLength, tower_input
+
+    hidden, outputs = recipe.model.hidden, OutputTerms()
+    for tower in TOWERS:
+        x = _hidden(recipe, tower_input(recipe, tower), hidden[:-1], f"{tower}_")
+        if hidden:  # no ReLU, or a vector could point only into one corner
+            x = Linear(f"{tower}_fc{len(hidden) - 1}", x, hidden[-1])
+        outputs[tower] = [UnitLength(f"{tower}_unit", x)]
+    return outputs
 
 
 def torch(recipe: Recipe) -> list[Layer]:

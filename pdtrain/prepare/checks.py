@@ -61,7 +61,9 @@ def checked_recipe(recipe: Recipe, earlier: Recipe | None, say: Say) -> Recipe:
 def refuse_changed_eval_keys(old: Recipe, new: Recipe) -> None:
     """For a job that has a history."""
     changed = [
-        each.key for each in differences(old, new) if each.key in ("data.eval", "data.group")
+        each.key
+        for each in differences(old, new)
+        if each.key in ("data.eval", "data.group", "data.items", "data.exclude")
     ]
     if changed and new.train.early_stopping.patience:
         raise JobChanged(

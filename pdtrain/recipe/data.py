@@ -1,5 +1,6 @@
 """The recipe's [data] section."""
 
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pdtrain.recipe.declare import Duration, Section, limits, list_default, matching, setting
@@ -96,6 +97,19 @@ class Data(Section, frozen=True, kw_only=True):
         limits(ge=0, le=0.5),
         setting("new job", "The share of `train` to hold out and evaluate on, in place of `eval`."),
     ] = 0.0
+    items: Annotated[
+        Paths,
+        setting(
+            "free",
+            "`two_tower`: the items that evaluation [ranks](retrieval.md#evaluation), with the "
+            "columns of `model.item`. Default: those in `eval`.",
+            path=True,
+        ),
+    ] = []
+    exclude: Annotated[
+        str | None,
+        setting("free", "`two_tower`: a column, such as the history, whose ids are not ranked."),
+    ] = None
     delta_version: Annotated[
         DeltaVersions,
         setting(
@@ -406,6 +420,10 @@ class Data(Section, frozen=True, kw_only=True):
     def dense_inputs(self) -> list[tuple[str, int]]:
         """In a resolved recipe: each dense input's column, and its place within that."""
         return [(name, at) for name in self.dense or [] for at in range(self.width_of(name))]
+
+    def dense_places(self, columns: Collection[str]) -> list[int]:
+        """In a resolved recipe: where the numbers of some columns are among the dense inputs."""
+        return [place for place, (name, _) in enumerate(self.dense_inputs) if name in columns]
 
     def has_rules(self, version: int) -> bool:
         """A recipe that 0.1.0 resolved has no `format_rules`."""

@@ -137,6 +137,19 @@ class Model(Section, frozen=True, kw_only=True):
     tower: Annotated[
         list[Width], setting("fixed", "`mmoe`: the widths of each label's own hidden layers.")
     ] = list_default([32])
+    item: Annotated[
+        list[str],
+        setting(
+            "fixed",
+            "`two_tower`: the item tower's inputs, with the item's id first. All others are the "
+            "[query's](retrieval.md).",
+        ),
+    ] = []
+    temperature: Annotated[
+        float,
+        limits(ge=0.001, le=1000),
+        setting("restore", "`two_tower`: what the softmax divides the cosines by."),
+    ] = 0.1
     file: Annotated[
         str | None, setting("restore", "`torch`: the Python file with your module.", path=True)
     ] = None

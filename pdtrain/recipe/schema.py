@@ -142,7 +142,18 @@ class Recipe(Section, frozen=True, kw_only=True):
     def needs_counts(self, table: str) -> bool:
         """Say whether the model reads this table's show and click."""
         embeddings = self.model.embeddings.values()
-        return any(each.table == table and each.output == "cvm" for each in embeddings)
+        is_read = any(each.table == table and each.output == "cvm" for each in embeddings)
+        return is_read or (table == self.target_table and self.tables[table].has_counters)
+
+    @property
+    def target_table(self) -> str | None:
+        """In a resolved `two_tower` recipe: the table whose `click` counts an item as a target."""
+        ranks = {
+            name: (not table.has_counters, bool(table.frozen))
+            for name, table in self.tables.items()
+            if self.model.item and self.model.item[0] in self.slots_of(name)
+        }
+        return min(ranks, key=ranks.__getitem__, default=None)
 
     @property
     def lanes_notice(self) -> str | None:

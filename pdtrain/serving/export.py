@@ -16,9 +16,10 @@ from pdtrain.data.parse.key_rule import key_rule
 from pdtrain.job.result import read_result
 from pdtrain.models.layers.embedding_spec import embedding_specs
 from pdtrain.models.network import Network
-from pdtrain.models.onnx import OUTPUT, to_onnx
+from pdtrain.models.onnx import OUTPUT, TOWER_OUTPUT, to_onnx
 from pdtrain.recipe.load import to_tree
 from pdtrain.recipe.schema import Recipe
+from pdtrain.recipe.towers import TOWERS, with_embeddings_of
 from pdtrain.serving.exported_model import EXPORT_FORMAT_VERSION, exported_recipe
 from pdtrain.serving.parquet import export_table
 from pdtrain.serving.predictor import dense_parameters, with_model_file
@@ -86,6 +87,10 @@ def write_export(
         graph, inputs = to_onnx(runnable, dense)
         files.write(files.join(folder, NETWORK), graph)
         network |= {"file": NETWORK, "inputs": inputs, "output": OUTPUT}
+        for tower in TOWERS if recipe.model.item else ():
+            graph, inputs = to_onnx(recipe, dense, tower)
+            files.write(files.join(folder, file := f"{tower}.onnx"), graph)
+            network[tower] = {"file": file, "inputs": inputs, "output": TOWER_OUTPUT}
     else:
         tensors = safetensors.numpy.save(saved.layout.views(dense))
         files.write(files.join(folder, DENSE), tensors)
@@ -93,6 +98,7 @@ def write_export(
         network |= {"negative_rate": recipe.data.negative_rate}
         if units := recipe.data.label_units:
             network |= {"label_mean": units[0], "label_spread": units[1]}
+    by_tower = with_embeddings_of(recipe, *TOWERS) if recipe.model.item else recipe
     manifest = {
         "format_version": EXPORT_FORMAT_VERSION,
         "format": format,
@@ -112,9 +118,9 @@ def write_export(
                 "slots": [recipe.data.slots[slot] for slot in spec.slots],
                 "pooling": spec.pooling,
                 "output": spec.output,
-                "max_length": recipe.model.embeddings[spec.name].max_length,
+                "max_length": by_tower.model.embeddings[spec.name].max_length,
             }
-            for spec in embedding_specs(recipe)
+            for spec in embedding_specs(by_tower)
         },
         "tables": {
             table: export_table(folder, table, checkpoint, min_score, since)

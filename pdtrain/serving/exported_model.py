@@ -27,7 +27,7 @@ from pdtrain.tables.row_chunks import RowChunk
 
 EXPORT_FORMAT_VERSION = 1
 _CHUNK_ROWS = 1 << 16
-_OF_THE_JOB = ("eval", "skip", "delta_version", "eval_delta_version")
+_OF_THE_JOB = ("eval", "items", "skip", "delta_version", "eval_delta_version")
 
 
 def exported_recipe(recipe: Recipe) -> dict[str, Any]:

@@ -15,9 +15,12 @@ from pdtrain.core.data_warning import WarningLog
 from pdtrain.core.dense_layout import DenseLayout
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.input.frames import batch_from_python
+from pdtrain.data.input.tower_inputs import tower_inputs
 from pdtrain.data.profile.compare import Comparison
+from pdtrain.models.lookup import Lookup
 from pdtrain.models.network import Network, PulledParameters
 from pdtrain.recipe.schema import Recipe
+from pdtrain.recipe.towers import TOWERS, Tower, require_towers
 from pdtrain.serving.loaded.newer import is_delta_on, predicts_alike, successor, versions_between
 from pdtrain.serving.loaded.weights import ModelWeights
 from pdtrain.serving.saved_model import SavedModel
@@ -43,7 +46,7 @@ class Predictor:
             raise InputError(f"threads must be a whole number of at least 1, not {threads!r}")
         self.recipe = with_model_file(saved.recipe, model_file)
         described = saved.manifest if isinstance(saved, Checkpoint) else saved
-        self.scaling, self._profile = described.scaling, described.profile
+        self.scaling, self.profile = described.scaling, described.profile
         self._network = Network(self.recipe, Timers(enabled=False), threads)
         self._dense = dense_parameters(saved, self._network.layout)
         self._weights = ModelWeights(self.recipe, saved, only_keys)
@@ -52,7 +55,7 @@ class Predictor:
         self.lock = threading.RLock()  # the version does not change while it is held
         self._refreshing = threading.Lock()
         self._unseen = UnseenCounter(self.recipe)
-        self._comparisons_left = _COMPARED_CALLS if self._profile else 0
+        self._comparisons_left = _COMPARED_CALLS if self.profile else 0
         # Above the lambda are the log's `add`, `predict`, and then the user's line.
         self._warnings = WarningLog(lambda each: warnings.warn(each.text, stacklevel=4))
 
@@ -75,6 +78,19 @@ class Predictor:
         for warning in found.warnings:
             self._warnings.add(warning)
         return predictions if predictions.shape[1] > 1 else predictions[:, 0]
+
+    def embed(self, rows: object, tower: Tower) -> F32x2:
+        """Return the unit vectors that a `two_tower` model's "query" or "item" tower gives rows.
+
+        `rows` is as for `predict`, and needs only that tower's columns.
+        """
+        if tower not in TOWERS:
+            raise InputError(f'the tower is "query" or "item", not {tower!r}')
+        with self.lock:
+            require_towers(self.recipe, "embed")
+            inputs = tower_inputs(self.recipe, self.scaling, tower)
+            batch = batch_from_python(inputs.recipe, inputs.scaling, rows)
+            return self.embed_batch(inputs.widen(batch), tower)
 
     def refresh(self) -> bool:
         """Take up the job's head, or the published folder's model. Say whether it was another.
@@ -112,17 +128,23 @@ class Predictor:
         self._weights.merge_changes(self.lock)
 
     def comparison(self) -> Comparison:
-        return Comparison(self.recipe, self._profile, self.scaling)
+        return Comparison(self.recipe, self.profile, self.scaling)
 
     def predict_batch(self, batch: Batch, comparison: KeyTally | None = None) -> F32x2:
         """The comparison is told how many keys are unseen."""
         with self.lock:
-            lookup = self._network.lookup(batch, 1)
-            rows, counts, places = self._weights.pull([each.keys for each in lookup.tables])
-            if comparison:
-                comparison.add_keys(*self._unseen.count(batch, lookup, places))
-            pulled = PulledParameters(rows, counts, self._dense)
-            return self._network.predict(batch, lookup, pulled)
+            return self._network.predict(batch, *self._pull(batch, comparison))
+
+    def embed_batch(self, batch: Batch, tower: Tower, comparison: KeyTally | None = None) -> F32x2:
+        with self.lock:
+            return self._network.output(tower, batch, *self._pull(batch, comparison))
+
+    def _pull(self, batch: Batch, comparison: KeyTally | None) -> tuple[Lookup, PulledParameters]:
+        lookup = self._network.lookup(batch, 1)
+        rows, counts, places = self._weights.pull([each.keys for each in lookup.tables])
+        if comparison:
+            comparison.add_keys(*self._unseen.count(batch, lookup, places))
+        return lookup, PulledParameters(rows, counts, self._dense)
 
 
 def with_model_file(recipe: Recipe, model_file: str | os.PathLike[str] | None) -> Recipe:

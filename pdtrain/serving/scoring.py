@@ -16,7 +16,7 @@ from pdtrain.serving.predictor import Predictor
 from pdtrain.storage import files
 
 # A kept value must not add a column or a line to the output.
-_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
 
 
 class ScoringListener(Protocol):
@@ -40,7 +40,7 @@ def header_line(predictor: Predictor, keep: Sequence[str]) -> bytes:
     names = [
         f"{name}_predicted" if name in keep else name for name in predictor.recipe.prediction_names
     ]
-    line = "\t".join(name.translate(_ESCAPES) for name in [*keep, *names])
+    line = "\t".join(name.translate(ESCAPES) for name in [*keep, *names])
     return f"{line}\n".encode(errors="surrogateescape")
 
 
@@ -67,7 +67,7 @@ def predict_lines(
         comparison.add_rows(piece.batch, labels=False)
         predictions = np.full((len(piece.good), good.shape[1]), np.nan, np.float32)
         predictions[piece.good] = good
-        kept = [[text.translate(_ESCAPES) for text in column] for column in piece.kept]
+        kept = [[text.translate(ESCAPES) for text in column] for column in piece.kept]
         # numpy writes the shortest digits that read back as the same float32.
         columns = [*kept, *predictions.T.astype(str).tolist()]
         lines = [*map("\t".join, zip(*columns, strict=True)), ""]

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pdtrain.core.arrays import F32
+from pdtrain.core.arrays import F32, F32x2
 from pdtrain.core.batch import Batch
 from pdtrain.core.errors import Diverged
 from pdtrain.core.progress import Progress
@@ -21,6 +21,9 @@ from pdtrain.recipe.schema import Recipe
 from pdtrain.telemetry.timers import Timers
 from pdtrain.trainer.events import ByPserver, ComputedPush, PreparedBatch
 from pdtrain.trainer.joined_answers import JoinedAnswers
+
+if TYPE_CHECKING:
+    from pdtrain.models.corpus import Corpus
 
 
 class GradientModel:
@@ -83,13 +86,33 @@ class GradientModel:
 
     def score(self, batch: PreparedBatch, pulled: Sequence[ByPserver], tally: Tally) -> None:
         examples, lookup = batch.content
-        keys = [in_parts(table, batch.pulls) for table in lookup.tables]
-        weights = self._eval_answers.join(self._eval_layout, keys, pulled)
-        predictions = self._network.predict(examples, lookup, weights)
+        predictions = self._network.predict(examples, lookup, self._join_eval(batch, pulled))
         if not np.isfinite(predictions).all():
             raise Diverged("a prediction on the eval data is not finite")
         tally.add(predictions, dataclasses.replace(examples, weights=self._eval_weights(examples)))
         self._timers.lap("wait/evaluate")
+
+    def embed_items(self, batch: PreparedBatch, pulled: Sequence[ByPserver]) -> F32x2:
+        return self._tower("item", batch, pulled)
+
+    def rank(
+        self, batch: PreparedBatch, pulled: Sequence[ByPserver], corpus: "Corpus", tally: Tally
+    ) -> None:
+        queries, examples = self._tower("query", batch, pulled), batch.content[0]
+        tally.add(corpus.hits(self._network.multiply, queries, examples, self._recipe), examples)
+        self._timers.lap("wait/evaluate")
+
+    def _tower(self, tower: str, batch: PreparedBatch, pulled: Sequence[ByPserver]) -> F32x2:
+        examples, lookup = batch.content
+        vectors = self._network.output(tower, examples, lookup, self._join_eval(batch, pulled))
+        if not np.isfinite(vectors).all():
+            raise Diverged(f"a vector of the {tower} tower is not finite")
+        self._timers.lap("wait/evaluate")
+        return vectors
+
+    def _join_eval(self, batch: PreparedBatch, pulled: Sequence[ByPserver]) -> PulledParameters:
+        keys = [in_parts(table, batch.pulls) for table in batch.content[1].tables]
+        return self._eval_answers.join(self._eval_layout, keys, pulled)
 
     def _eval_weights(self, batch: Batch) -> F32:
         """Held-out rows are downsampled like the training rows, and predictions are not."""

@@ -1,7 +1,8 @@
 """What a trainer's lanes and its evaluation share during one generation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from pdtrain.core.batch import BadRow
 from pdtrain.core.errors import PdtrainError, too_many_bad_rows
@@ -28,6 +29,7 @@ class GenerationContext:
     model: TrainerModel
     requests: PendingRequests
     emit: Callable[[TrainerInstruction], None]
+    corpora: dict[int, Any] = field(default_factory=dict)  # of `two_tower`: the last, by its epoch
 
     def list_bad_rows(self, bad: Sequence[BadRow]) -> None:
         """List them for the user. The master counts them, and drops the lines that repeat."""

@@ -10,6 +10,7 @@ from pdtrain.data.input.direct.files import UnusableFile, skip_override
 from pdtrain.data.input.direct.planner import plan_evaluation
 from pdtrain.data.input.direct.windows import WindowReader
 from pdtrain.data.input.indexed.dataset import IndexedDataset
+from pdtrain.data.input.items import ItemRows
 from pdtrain.data.input.stream.reader import EntryReader
 from pdtrain.data.input.window_rows import WindowRows
 from pdtrain.data.io.paths import as_list
@@ -33,7 +34,11 @@ def open_datasets(job: JobDir, spec: JobSpec, recipe: Recipe) -> ReadWindow:
         return _Stream(job, spec, recipe).read
     datasets = (_Direct if recipe.data.reader == "direct" else _Indexed)(job, spec, recipe)
 
+    items = functools.cache(functools.partial(ItemRows, recipe, spec.scaling))
+
     def read(load: LoadWindow) -> WindowRows:
+        if load.window.part == "items":
+            return items()
         rows, (_, part, epoch, task, _) = datasets.read(load), load.window
         if rows.missed and epoch == 0:
             digest = _pinned_digest(job) if part == "eval" else None

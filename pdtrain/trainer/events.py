@@ -20,7 +20,7 @@ class WindowId(NamedTuple):
     """One window of the training or eval data. A generation may bring another recipe."""
 
     generation: int
-    part: Literal["train", "eval"]
+    part: Literal["train", "eval", "items"]
     epoch: int
     task: int
     window: Window | None = None  # None for the task's first
@@ -76,6 +76,14 @@ class TrainerModel(Protocol):
 
     def score(self, batch: PreparedBatch, pulled: Sequence[ByPserver], tally: Any) -> None:
         """Add a batch's predictions to a `Tally`. `pulled` has the answers to each request."""
+
+    def embed_items(self, batch: PreparedBatch, pulled: Sequence[ByPserver]) -> Any:
+        """For `two_tower`: return the vectors of a batch of items."""
+
+    def rank(
+        self, batch: PreparedBatch, pulled: Sequence[ByPserver], corpus: Any, tally: Any
+    ) -> None:
+        """For `two_tower`, in place of `score`: find each row's item in a `Corpus`."""
 
 
 class AnswerReceived(msgspec.Struct, frozen=True):

@@ -176,7 +176,7 @@ class Trainer:
             )
         waiting = [task for task in self._orders.eval_tasks if task not in self._eval_results]
         if waiting and self._context and not self._evaluator:
-            self._evaluator = Evaluator(self._context, waiting[0])
+            self._evaluator = Evaluator(self._context, self._orders.epoch, waiting[0])
             self.requests.resume(self._evaluator.loop)
 
     def _keep_eval_tasks(self, tasks: tuple[int, ...]) -> None:

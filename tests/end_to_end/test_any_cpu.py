@@ -16,7 +16,6 @@ from tests.support.site import Site
 RECIPE = """
 [data]
 train = "train.csv"
-label = "click"
 dense = ["price", "age"]
 sparse = ["user", "item", "tags"]
 lists = { tags = "^" }
@@ -44,6 +43,14 @@ CASES = {kind: {"model__kind": kind} for kind in BUILT_IN} | {
         "model__labels__buy__weight": 0.3,
     },
     "esmm": {"model__kind": "esmm", "data__label": ["click", "buy"]},
+    "two_tower": {"model__kind": "two_tower", "model__item": ["item", "price"]},
+    "attention": {
+        "model__kind": "dnn",
+        "model__embeddings__tags__slots": ["tags"],
+        "model__embeddings__tags__table": "features",
+        "model__embeddings__tags__pooling": "attention",
+        "model__embeddings__tags__query": "item",
+    },
     "multiclass-cvm": {
         "model__kind": "deepfm",
         "model__task": "multiclass",
@@ -82,6 +89,8 @@ def model_of(tmp_path_factory):
 
         def train(case, variables, threads):
             values = CASES[case] | {"cluster__trainer_threads": threads}
+            if case != "two_tower":
+                values = {"data__label": "click"} | values
             if MODELS[values["model__kind"]].hidden:
                 values |= {"model__hidden": [270, 97], "model__dropout": 0.1}
                 values |= {"model__batch_norm": True}

@@ -10,7 +10,7 @@ from pdtrain.models.network import Network, PulledParameters
 from pdtrain.recipe.load import from_tree
 from pdtrain.telemetry.timers import Timers
 
-BUILT_IN = [kind for kind in MODELS if kind != "torch"]
+BUILT_IN = [kind for kind in MODELS if kind not in ("torch", "two_tower")]
 SLOTS = ["a", "b", "c", "d"]
 MIXED = {
     "click": {},

@@ -285,3 +285,13 @@ def test_a_job_that_has_saved_nothing_takes_other_inputs_only_from_its_source(si
     assert site.job("mended").digest == site.job("plain").digest
     prepared, said = prepare(site, "mended", "jobs/plain", data__days=0, only_tables=True)
     assert (prepared.how, "began without --only-tables" in said) == ("afresh", True)
+
+
+def test_a_new_attention_changes_no_prediction_and_keeps_its_first_weights(site):
+    dnn = {"model__kind": "dnn", "model__embeddings__features__slots": ["user", "item"]}
+    source = as_if_trained(site, "before-attention", data__sparse=["user", "item"], **dnn)
+    history = {"slots": ["last"], "table": "features", "pooling": "attention", "query": "item"}
+    dnn |= {f"model__embeddings__history__{key}": value for key, value in history.items()}
+    prepare(site, "attention", source, data__sparse=["user", "item", "last"], **dnn, **WIDER)
+    assert predictions(site.job("attention"), site.rows) == predictions(source, site.rows)
+    assert tensors(site.job("attention"))["attention.history.last.fc1.weight"][0].all()

@@ -84,7 +84,8 @@ def _show(recipe: "Recipe", estimate: "MemoryEstimate") -> None:
         rows = f"about {rows}, read directly"
     show(f"{rows}\n")
     columns = table("role", "columns", title="Columns")
-    columns.add_row("label", plain(", ".join(data.labels)))
+    role = "item tower" if recipe.model.item else "label"
+    columns.add_row(role, plain(", ".join(recipe.model.item or data.labels)))
     columns.add_row("dense", plain(", ".join(data.dense or ()) or "none"))
     columns.add_row("sparse", plain(", ".join(data.slots) or "none"))
     embeddings = table("embedding", "table", "dim", "output", "slots", title="Embeddings")

@@ -6,6 +6,7 @@ import itertools
 import os
 import signal
 import sys
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,7 @@ from pdtrain.cli.views.output import (
     show_json,
     spell_out,
 )
-from pdtrain.cli.views.scoring_progress import showing_progress
+from pdtrain.cli.views.scoring_progress import ScoringProgress, showing_progress
 
 ModelCheckpoint = Annotated[
     str, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a job for its current one.")
@@ -33,6 +34,12 @@ SavedModel = Annotated[
 Files = Annotated[
     list[str],
     typer.Argument(metavar="FILE", help="Files, folders or globs; - is standard input."),
+]
+LinesOutput = Annotated[
+    str, typer.Option(metavar="FILE", help="Where to write; - is standard output.")
+]
+Exclude = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Do not rank the items that it lists.")
 ]
 
 
@@ -51,9 +58,7 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A column to copy in front of the prediction."),
     ] = None,
-    output: Annotated[
-        str, typer.Option(metavar="FILE", help="Where to write; - is standard output.")
-    ] = "-",
+    output: LinesOutput = "-",
     header: Annotated[
         bool, typer.Option("--header", help="Begin with a line that names the columns.")
     ] = False,
@@ -61,29 +66,47 @@ def predict(
     model_file: ModelFile = None,
 ) -> None:
     """Write a prediction for each row of some files."""
-    if output == "-":
-        require_standard_output("redirect it, or name a file with --output")
-    from pdtrain.serving.scoring import check_output, header_line, predict_lines, write_lines
+    from pdtrain.serving.scoring import header_line, predict_lines
 
-    check_output(output, files)
+    check_lines_output(output, files)
     predictor = pdtrain.load(checkpoint, model_file=model_file)
-    to_terminal = sys.stdout.isatty() if output == "-" else Path(output).is_char_device()
-    try:
-        # A bar would garble predictions that go to the same screen.
-        with showing_progress("predict", bar=not to_terminal) as watcher:
-            lines = predict_lines(predictor, files, keep or [], max_bad_rows, watcher)
-            if header:
-                lines = itertools.chain([header_line(predictor, keep or [])], lines)
-            has_text = to_terminal and (keep or header)
-            write_lines(output, map(_for_terminal, lines) if has_text else lines)
-    except BrokenPipeError:
-        # The reader has seen enough. Without this, Python's last flush would complain too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(128 + signal.SIGPIPE) from None
+    with writing_lines("predict", output, has_text=bool(keep or header)) as (watcher, write):
+        lines = predict_lines(predictor, files, keep or [], max_bad_rows, watcher)
+        write(itertools.chain([header_line(predictor, keep or [])], lines) if header else lines)
     if watcher.bad_rows:
         say(f"{watcher.bad_rows:,} of {watcher.records:,} rows were bad, and got nan", "yellow")
     if output != "-":
         say(f"wrote {watcher.records:,} predictions to {output}")
+
+
+def check_lines_output(output: str, inputs: list[str]) -> None:
+    from pdtrain.serving.scoring import check_output
+
+    if output == "-":
+        require_standard_output("redirect it, or name a file with --output")
+    check_output(output, inputs)
+
+
+@contextlib.contextmanager
+def writing_lines(
+    title: str, output: str, *, has_text: bool
+) -> Iterator[tuple[ScoringProgress, Callable[[Iterable[bytes]], None]]]:
+    """Give a command its progress, and the function that writes its lines."""
+    from pdtrain.serving.scoring import write_lines
+
+    to_terminal = sys.stdout.isatty() if output == "-" else Path(output).is_char_device()
+
+    def write(lines: Iterable[bytes]) -> None:
+        write_lines(output, map(_for_terminal, lines) if to_terminal and has_text else lines)
+
+    try:
+        # A bar would garble lines that go to the same screen.
+        with showing_progress(title, bar=not to_terminal) as watcher:
+            yield watcher, write
+    except BrokenPipeError:
+        # The reader has seen enough. Without this, Python's last flush would complain too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(128 + signal.SIGPIPE) from None
 
 
 def _for_terminal(lines: bytes) -> bytes:
@@ -107,6 +130,11 @@ def evaluate(
     importance: Annotated[
         bool, typer.Option("--importance", help="Add what shuffling each input costs.")
     ] = False,
+    items: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="two_tower: the items to rank. Default: data.items."),
+    ] = None,
+    exclude: Exclude = None,
     as_json: Json = False,
     max_bad_rows: MaxBadRows = None,
     model_file: ModelFile = None,
@@ -114,9 +142,9 @@ def evaluate(
     """Compute a model's metrics on labelled files."""
     require_standard_output("redirect it to a file")
     from pdtrain.cli.views.evaluation import show_evaluation
-    from pdtrain.serving.analysis.evaluate import EvalOptions, evaluate_files
+    from pdtrain.serving.analysis.evaluate import EvalOptions, evaluate_files, load_to_evaluate
+    from pdtrain.serving.saved_model import read_model
 
-    predictor = pdtrain.load(checkpoint, model_file=model_file)
     options = EvalOptions(
         by=by,
         group=group,
@@ -125,6 +153,9 @@ def evaluate(
         max_bad_rows=max_bad_rows,
     )
     with showing_progress("eval") as watcher:
+        predictor = read_model(
+            checkpoint, lambda saved: load_to_evaluate(saved, model_file, items, exclude)
+        )
         result = evaluate_files(predictor, files, options, watcher)
     if as_json:
         show_json(result)

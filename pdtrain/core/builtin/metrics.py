@@ -19,6 +19,10 @@ METRICS = {
     "rmse": Metric("RMSE", "lower"),
     "mae": Metric("MAE"),
     "accuracy": Metric("accuracy", "higher"),
+    "recall@20": Metric("recall@20", "higher"),
+    "recall@10": Metric("recall@10", "higher"),
+    "ndcg@10": Metric("NDCG@10", "higher"),
+    "not_in_items": Metric("not in items"),
 }
 STOPPING_METRICS = [name for name, metric in METRICS.items() if metric.better]
 

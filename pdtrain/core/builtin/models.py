@@ -28,6 +28,7 @@ MODELS = {
     "dlrm": Architecture(hidden=True),
     "mmoe": Architecture(hidden=True, several_labels=True),
     "esmm": Architecture(hidden=True, later_objective="funnel", several_labels=True),
+    "two_tower": Architecture(hidden=True, objective="retrieval"),
     "torch": Architecture(),
 }
 

@@ -24,6 +24,7 @@ OBJECTIVES = {
     "funnel": ObjectiveKind("flag", _OF_A_FLAG, is_stage=True),
     "regression": ObjectiveKind("number", ("rmse", "mae")),
     "multiclass": ObjectiveKind("class", ("accuracy", "logloss")),
+    "retrieval": ObjectiveKind(None, ("recall@20", "recall@10", "ndcg@10", "not_in_items")),
 }
 MAIN_METRICS = tuple(dict.fromkeys(kind.metrics[0] for kind in OBJECTIVES.values()))
 

@@ -57,12 +57,12 @@ def read_batches(
     paths: Sequence[str],
     *,
     labels: bool,
-    keep: Sequence[str] = (),
+    keep: Sequence[str | int] = (),
     rows: int = 4096,
 ) -> Iterator[FileBatch]:
     """Yield batches of `rows` input rows, however the files are saved; the last one may be shorter.
 
-    A path may be a folder or a glob, and `-` is standard input.
+    A path may be a folder or a glob, and `-` is standard input. `keep` has names or places.
     """
     files = expand_inputs(paths)
     waiting: list[FileBatch] = []
@@ -90,12 +90,16 @@ def read_batches(
     if waiting:
         yield _join(waiting)
     for name in keep:
-        del missed[Missed("unknown_column", name)]
+        del missed[Missed("unknown_column", str(name))]
     warn_of_missed(missed, "the input", recipe.data.first_label)
 
 
 def _text_pieces(
-    reader: TextReader, recipe: Recipe, scaling: Scaling | None, labels: bool, keep: Sequence[str]
+    reader: TextReader,
+    recipe: Recipe,
+    scaling: Scaling | None,
+    labels: bool,
+    keep: Sequence[str | int],
 ) -> Iterator[FileBatch]:
     layout, parser = layout_of(reader, recipe.data), None
     if FORMATS[layout.format].names_in_rows or layout.format == "jsonl":
@@ -117,7 +121,11 @@ def _text_pieces(
 
 
 def _parquet_pieces(
-    reader: TextReader, recipe: Recipe, scaling: Scaling | None, labels: bool, keep: Sequence[str]
+    reader: TextReader,
+    recipe: Recipe,
+    scaling: Scaling | None,
+    labels: bool,
+    keep: Sequence[str | int],
 ) -> Iterator[FileBatch]:
     from pdtrain.data.input.parquet_rows import parse_parquet
     from pdtrain.data.parse.arrow.parser import arrow_parser_for
@@ -179,10 +187,10 @@ def _is_pipe(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
-def _kept_columns(name: str, layout: FileLayout, keep: Sequence[str]) -> list[int]:
+def _kept_columns(name: str, layout: FileLayout, keep: Sequence[str | int]) -> list[int]:
     columns = ColumnIndex(layout.columns, exact=FORMATS[layout.format].names_in_rows)
     try:
-        return [find_column(columns, column) for column in keep]
+        return [each if isinstance(each, int) else find_column(columns, each) for each in keep]
     except InputError as error:
         raise NoColumnToKeep(name, str(error)) from None
 

@@ -22,13 +22,13 @@ class BatchBuilder:
 
     def __init__(self, recipe: Recipe, scaling: Scaling | None, labels: bool, groups: bool) -> None:
         data = self._data = recipe.data
-        rules = label_rules(recipe)
+        self.weight = data.weight if labels and data.weight else None
+        rules, labels = label_rules(recipe), labels and recipe.target.kind.label is not None
         # The kernels that assemble a row read a single label. Several are read beside them.
         self.label = rules[0].column if labels and len(rules) == 1 else None
         self.label_kind, self.label_words = rules[0].kind, rules[0].words
         self.label_rules = rules if labels else []
         self.has_several_labels = len(self.label_rules) > 1
-        self.weight = data.weight if labels and data.weight else None
 
         # A row's numbers: the dense inputs, others that are bucketed, then weight and label.
         weight = [self.weight] if self.weight else []

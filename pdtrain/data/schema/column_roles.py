@@ -72,7 +72,9 @@ class _ColumnFinder:
         return list({min(self.indexes([name]), default=name): name for name in names}.values())
 
 
-def resolve_roles(data: Data, sample: Sample, earlier: Data | None, notices: list[str]) -> Data:
+def resolve_roles(
+    data: Data, sample: Sample, earlier: Data | None, notices: list[str], *, has_label: bool = True
+) -> Data:
     assert data.format
     spec, names = FORMATS[data.format], sample.columns
     if len(names) > MAX_COLUMNS:
@@ -99,12 +101,12 @@ def resolve_roles(data: Data, sample: Sample, earlier: Data | None, notices: lis
     if spec.names_in_rows and (new := [name for name in names if not choices.find(name)]):
         notices.append(f"ignoring the new column(s) {', '.join(new)}")
 
-    label = data.label or guess_label(sample, data.slot_order)
+    label = (data.label or guess_label(sample, data.slot_order)) if has_label else None
     weight = data.weight
     has_weights = data.format == "vw" or (data.format == "libsvm" and "weight" in names)
     if has_weights and weight is None and "weight" not in data.ignore:
         weight = "weight"
-    if label is None:
+    if label is None and has_label:
         text = f"say which column to predict. The columns are: {', '.join(names[:60])}"
         finder.problems.append(Problem("data.label", text))
     data = msgspec.structs.replace(data, label=label, weight=weight)

@@ -42,7 +42,7 @@ def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, l
     data, sample = sample_training_data(recipe.data, earlier)
     notices = skip_notices(recipe.data, data)
     notices += unreadable_notices(data, sample)
-    data = resolve_roles(data, sample, earlier, notices)
+    data = resolve_roles(data, sample, earlier, notices, has_label=bool(recipe.target.kind.label))
     if earlier is None:
         notices += left_out_notices(recipe.data, data, sample)
     data = fit_numbers(data, recipe.target, sample, earlier)

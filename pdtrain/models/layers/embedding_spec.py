@@ -31,6 +31,11 @@ class EmbeddingSpec:
     query: tuple[int, str] | None  # under attention: the slot, and the embedding that pools it
     attention_width: int
 
+    @property
+    def key_width(self) -> int:
+        """The width of one key's output. Attention gives a slot two vectors of that width."""
+        return self.dim + EXTRA_COLUMNS[self.output]
+
     def kernel_arguments(self, context: PassContext) -> SlotKeys:
         """Return the arguments that every pooling kernel starts with.
 

@@ -25,6 +25,17 @@ class DenseInputs(Layer):
         return context.batch.dense
 
 
+class DenseColumns(Layer):
+    """Some of the batch's dense inputs."""
+
+    def __init__(self, name: str, columns: list[int], dense_width: int) -> None:
+        super().__init__(name, [], len(columns), gradient_width=0)
+        self.columns, self.dense_width = np.array(columns), dense_width
+
+    def forward(self, context: PassContext) -> F32x2:
+        return context.batch.dense.take(self.columns, axis=1)
+
+
 class Embeddings(Layer):
     """Each slot's pooled output, in the order of the slots, and then the dense inputs if asked."""
 

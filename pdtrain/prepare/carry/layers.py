@@ -16,11 +16,12 @@ from pdtrain.core.dense_layout import DenseLayout
 from pdtrain.core.errors import InputError
 from pdtrain.models.layers.dense import Concat, Cross, Linear, PairwiseDots
 from pdtrain.models.layers.graph import Layer
-from pdtrain.models.layers.sparse import DenseInputs, Embeddings
+from pdtrain.models.layers.sparse import DenseColumns, DenseInputs, Embeddings
 from pdtrain.models.zoo import build_model, layers_of
 from pdtrain.prepare.carry.inputs import slot_input
 from pdtrain.prepare.carry.refusals import ONLY_TABLES
 from pdtrain.recipe.schema import Recipe
+from pdtrain.recipe.towers import TOWERS, with_embeddings_of
 
 Names = Sequence[Hashable]
 
@@ -59,7 +60,8 @@ class _NamedModel:
     """The names along each axis of each tensor of a built-in model."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe, layers = recipe, layers_of(build_model(recipe))
+        layers = layers_of(build_model(recipe))
+        self._recipe = with_embeddings_of(recipe, *TOWERS) if recipe.model.item else recipe
         self._columns: dict[Layer, Names] = {}
         # A cross layer multiplies its first input, column by column, with its second.
         self._aligned = {
@@ -94,6 +96,8 @@ class _NamedModel:
             return [*fields, *recipe.data.dense_inputs][: layer.width]
         if isinstance(layer, DenseInputs):
             return recipe.data.dense_inputs
+        if isinstance(layer, DenseColumns):
+            return [recipe.data.dense_inputs[at] for at in layer.columns]
         if isinstance(layer, Concat):
             return itertools.chain(*inputs)
         if isinstance(layer, Cross):

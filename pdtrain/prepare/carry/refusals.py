@@ -80,7 +80,9 @@ def _shared_part(recipe: Recipe, old: Recipe, new: Recipe, only_tables: bool) ->
             for either in (old.model.embeddings, new.model.embeddings)
         )
     }
-    model = replace(recipe.model, embeddings=embeddings)
+    had, has = ({*each.data.input_columns, *each.data.slots} for each in (old, new))
+    others = sorted(had.intersection(has, recipe.model.item[1:]))
+    model = replace(recipe.model, embeddings=embeddings, item=recipe.model.item[:1] + others)
     return replace(recipe, data=data, model=model, tables=tables)
 
 

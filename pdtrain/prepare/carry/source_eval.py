@@ -15,6 +15,7 @@ from pdtrain.data.input.direct.windows import WindowReader
 from pdtrain.data.input.indexed.dataset import IndexedDataset
 from pdtrain.data.input.readers import AnyDataset
 from pdtrain.data.input.window_rows import WindowRows
+from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.stamp import FileStamp
 from pdtrain.data.parse.scaling import Scaling
 from pdtrain.models.objectives.tally import Tally
@@ -76,12 +77,18 @@ def _source_on_new_data(old: Recipe, new: Recipe) -> Recipe:
 
 def _evaluate(source: Checkpoint, recipe: Recipe, stamps: Sequence[FileStamp]) -> dict[str, Any]:
     scaling, keys = source.manifest.scaling, DistinctKeys()
-    for batch in _batches(recipe, scaling, stamps):
-        keys.add(batch.keys)
     (saved := copy.copy(source)).recipe = recipe
-    model = Predictor(saved, recipe.model.file, only_keys=keys.sorted())
+    if recipe.model.item:
+        from pdtrain.serving.retrieval.ranker import Ranker  # it has kernels to compile
+
+        data = recipe.data
+        model: Predictor = Ranker(saved, as_list(data.items or data.eval), data.exclude)
+    else:
+        for batch in _batches(recipe, scaling, stamps):
+            keys.add(batch.keys)
+        model = Predictor(saved, recipe.model.file, only_keys=keys.sorted())
     tally = Tally(recipe)
-    for batch in _batches(recipe, scaling, stamps):
+    for batch in _batches(model.recipe, scaling, stamps):
         tally.add(model.predict_batch(batch), batch)
     return tally.result()
 

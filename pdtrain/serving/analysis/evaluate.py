@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,13 +12,17 @@ from pdtrain.core.arrays import F32x2
 from pdtrain.core.batch import Batch
 from pdtrain.core.errors import InputError
 from pdtrain.data.input.sequential import FileBatch, NoColumnToKeep
+from pdtrain.data.io.paths import as_list
 from pdtrain.models.objectives.tally import Tally
 from pdtrain.recipe.schema import Recipe
+from pdtrain.recipe.towers import require_towers
 from pdtrain.serving.analysis.importance import Importance
 from pdtrain.serving.analysis.labels import Metrics, require_label_names
 from pdtrain.serving.analysis.parts import TallyByPart
 from pdtrain.serving.analysis.reliability import Reliability
 from pdtrain.serving.predictor import Predictor
+from pdtrain.serving.retrieval.ranker import Ranker
+from pdtrain.serving.saved_model import SavedModel
 from pdtrain.serving.scoring import ScoringListener, read_pieces
 
 MOST_SEGMENTS = 1000
@@ -34,11 +39,28 @@ class EvalOptions:
     max_bad_rows: int | None = None
 
 
+def load_to_evaluate(
+    saved: SavedModel, model_file: Path | None, items: Sequence[str] | None, exclude: str | None
+) -> Predictor:
+    """Without `items`, a `two_tower` model ranks as its job did."""
+    if items or exclude:
+        require_towers(saved.recipe, "--items" if items else "--exclude")
+    if not saved.recipe.model.item or model_file:
+        return Predictor(saved, model_file)
+    if items:
+        return Ranker(saved, items, exclude)
+    if not (data := saved.recipe.data).items:
+        raise InputError("a two_tower model is evaluated by ranking items; name them with --items")
+    return Ranker(saved, as_list(data.items), exclude or data.exclude)
+
+
 def evaluate_files(
     predictor: Predictor, paths: Sequence[str], options: EvalOptions, listener: ScoringListener
 ) -> Metrics:
     """Return what `eval --json` prints."""
     require_label_names(predictor.recipe, predictor.saved.location)
+    if options.calibration and not predictor.recipe.target.kind.label:
+        raise InputError("--calibration compares predictions with a label, and this model has none")
     recipe = _with_group(predictor.recipe, options.group)
     tally, comparison = Tally(recipe), predictor.comparison()
     segments = None if options.by is None else _Segments(recipe, options.by)

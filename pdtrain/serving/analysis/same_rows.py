@@ -19,6 +19,7 @@ from pdtrain.core.errors import InputError
 from pdtrain.data.formats.column_names import DataWithAbsentColumns
 from pdtrain.data.input.batches import reorder
 from pdtrain.data.input.sequential import FileBatch, expand_inputs
+from pdtrain.data.io.paths import as_list
 from pdtrain.models.objectives.tally import Tally
 from pdtrain.recipe.schema import Recipe
 from pdtrain.serving.analysis.intervals import Estimate, estimates_of, folds_of
@@ -27,6 +28,7 @@ from pdtrain.serving.analysis.parts import TallyByPart, without_inputs
 from pdtrain.serving.analysis.reliability import Bias, Reliability
 from pdtrain.serving.loaded.distinct_keys import DistinctKeys
 from pdtrain.serving.predictor import Predictor
+from pdtrain.serving.retrieval.ranker import Ranker, ranking_recipe
 from pdtrain.serving.saved_model import SavedModel
 from pdtrain.serving.scoring import ScoringListener, read_pieces
 
@@ -55,7 +57,7 @@ class Score:
 def score_on_same_rows(
     models: Mapping[str, SavedModel], rows: EvalRows, may_lack_inputs: Container[str]
 ) -> dict[str, Score]:
-    """Every model's rows have the weights and the groups that the first one's recipe names.
+    """Every model's rows have the weights, groups and items that the first one's recipe names.
 
     The models in `may_lack_inputs` read a column that has gone as missing, with a warning.
     """
@@ -65,6 +67,7 @@ def score_on_same_rows(
     for name, saved in models.items():
         require_label_names(saved.recipe, name)
         data = replace(saved.recipe.data, weight=first.weight, group=first.group)
+        data = replace(data, items=first.items or list(rows.paths), exclude=first.exclude)
         scorers.append(_Scorer(name, saved, replace(saved.recipe, data=data), rows))
     folds = scorers[0].find_keys(may_lack_inputs=scorers[0].name in may_lack_inputs)
     for scorer in scorers[1:]:
@@ -82,6 +85,8 @@ def score_on_same_rows(
 
 class _Scorer:
     def __init__(self, name: str, saved: SavedModel, recipe: Recipe, rows: EvalRows) -> None:
+        if recipe.model.item:
+            recipe = ranking_recipe(recipe, as_list(recipe.data.items), recipe.data.exclude)
         self.name, self._saved, self._recipe, self._rows = name, saved, recipe, rows
         self._keys: U64 = np.empty(0, np.uint64)
 
@@ -115,9 +120,17 @@ class _Scorer:
         recipe, start = self._recipe, 0
         self._rows.listener.begin(f"loading {self.name}")
         model_file = self._rows.model_file if recipe.model.kind == "torch" else None
-        predictor = Predictor(self._saved, model_file, only_keys=self._keys)
+        predictor = (
+            Ranker(self._saved, as_list(recipe.data.items), recipe.data.exclude)
+            if recipe.model.item
+            else Predictor(self._saved, model_file, only_keys=self._keys)
+        )
         whole, by_fold = Tally(recipe), TallyByPart(recipe)
-        reliabilities = [Reliability(recipe, number) for number in range(len(recipe.targets))]
+        reliabilities = [
+            Reliability(recipe, number)
+            for number, each in enumerate(recipe.targets)
+            if each.kind.label
+        ]
         changed = InputError(f"--eval {' '.join(self._rows.paths)} changed while it was read")
         for piece in self._pieces("scoring"):
             own, start = folds[start : start + len(piece.good)], start + len(piece.good)
@@ -138,7 +151,7 @@ class _Scorer:
             estimates_of(recipe, whole, list(by_fold.tallies().values())),
             {
                 target.label or "": each.bias()
-                for target, each in zip(recipe.targets, reliabilities, strict=True)
+                for target, each in zip(recipe.targets, reliabilities, strict=False)
             },
         )
 

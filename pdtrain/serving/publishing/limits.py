@@ -29,7 +29,9 @@ def drop_limits(recipe: Recipe, options: Sequence[str]) -> dict[Figure, Drop]:
     named: dict[str, list[Figure]] = {}
     for target in recipe.targets:
         for metric in target.kind.metrics:
-            if metric != "calibration" and (metric != "group_auc" or recipe.data.group):
+            if metric not in ("calibration", "not_in_items") and (
+                metric != "group_auc" or recipe.data.group
+            ):
                 figure = target.label or "", metric
                 named.setdefault(metric, []).append(figure)
                 named[".".join(figure)] = [figure]

@@ -24,9 +24,8 @@ class Unpooled(Layer):
 
     def forward(self, context: PassContext) -> F32x2:
         batch, spec = context.batch, self.spec
-        offsets = batch.offsets if len(batch.offsets) else np.arange(len(batch.keys) + 1)
-        stops = offsets[self.slot + 1 :: spec.slot_count].astype(np.int64)
-        starts = np.maximum(offsets[self.slot : -1 : spec.slot_count], stops - spec.max_length)
+        starts, stops = batch.key_ranges(self.slot, spec.slot_count)
+        starts = np.maximum(starts, stops - spec.max_length)
         self.lengths = stops - starts
         self.longest = int(self.lengths.max(initial=1))
         places = starts[:, None] + np.arange(self.longest)
