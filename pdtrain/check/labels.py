@@ -31,12 +31,13 @@ def resolve_labels(recipe: Recipe, earlier: Recipe | None) -> Recipe:
     recipe = replace(recipe, data=data)
     if problems := list(_several_problems(recipe) if data.labels[1:] else _one_problems(recipe)):
         raise RecipeError(problems)
-    labels = {}
+    labels, targets = {}, earlier.targets if earlier else []
+    scalings = {t.label: t.units or (0.0, 1.0) for t in targets if t.objective == "regression"}
     for name in data.labels if data.labels[1:] else ():
         label = recipe.model.labels.get(name, Label())
         label = replace(label, task=label.task or recipe.model.task)
         if label.task == "regression" and label.scaling in (None, "auto"):
-            label = replace(label, scaling=known.get(name, Label()).scaling or "auto")
+            label = replace(label, scaling=scalings.get(name, "auto"))
         labels[name] = label
     return replace(recipe, model=replace(recipe.model, labels=labels))
 

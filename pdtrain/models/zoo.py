@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pdtrain.core.errors import import_extra
 from pdtrain.models.layers.dense import BatchNormRelu, Concat, Cross, Dropout, Linear, PairwiseDots
 from pdtrain.models.layers.embedding_spec import embedding_specs
+from pdtrain.models.layers.first_order_head import FirstOrderHead
 from pdtrain.models.layers.graph import Layer, topological_order
 from pdtrain.models.layers.sparse import DenseInputs, Embeddings, FirstOrder, SecondOrder
 from pdtrain.models.objectives.objective import LOGITS
@@ -112,9 +113,11 @@ def torch(recipe: Recipe) -> list[Layer]:
 
 
 def _wide(recipe: Recipe, x: Layer) -> list[Layer]:
-    if recipe.logit_count > 1:  # one `embed_w` cannot tell classes or labels apart
-        return [Linear("wide", x, recipe.logit_count)]
-    dense, specs = Linear("wide", DenseInputs(recipe), 1, zeroed=True), embedding_specs(recipe)
+    specs, logits = embedding_specs(recipe), recipe.logit_count
+    if logits > 1:  # one `embed_w` cannot tell classes or labels apart
+        heads = [FirstOrderHead(FirstOrder(specs), logits)] if specs and recipe.model.labels else []
+        return [Linear("wide", x, logits), *heads]
+    dense = Linear("wide", DenseInputs(recipe), 1, zeroed=True)
     return [dense, FirstOrder(specs)] if specs else [dense]
 
 

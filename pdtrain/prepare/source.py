@@ -8,7 +8,7 @@ from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.data.input.readers import with_reader
 from pdtrain.job.directory import JOBS, JobDir
 from pdtrain.job.spec import Origin, checkpoint_at, read_job_id
-from pdtrain.prepare.carry.compare_source import warn_of_other_positive
+from pdtrain.prepare.carry.labels import warn_of_other_labels
 from pdtrain.prepare.carry.refusals import refuse_what_cannot_be_kept
 from pdtrain.prepare.checks import JobChanged, checked_recipe
 from pdtrain.prepare.prepared import Say
@@ -36,11 +36,11 @@ def checked_against(
     recipe: Recipe, source: Checkpoint | None, say: Say, *, only_tables: bool = False
 ) -> Recipe:
     """Check and resolve the recipe of a job that begins with this model, or with none."""
-    recipe = checked_recipe(recipe, source.recipe if source else None, say)
+    asked, recipe = recipe, checked_recipe(recipe, source.recipe if source else None, say)
     if source:
-        refuse_what_cannot_be_kept(source.recipe, recipe, source.location, only_tables=only_tables)
+        refuse_what_cannot_be_kept(source, asked, recipe, only_tables=only_tables)
         if not only_tables:
-            warn_of_other_positive(recipe.data, source.recipe.data, source.location)
+            warn_of_other_labels(source.recipe, recipe, source.location)
     return with_reader(recipe)
 
 

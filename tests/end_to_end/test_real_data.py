@@ -3,12 +3,13 @@
 import gzip
 import itertools
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.support.site import Site, settings
+from tests.support.site import Site, settings, until
 
 pytestmark = pytest.mark.slow
 
@@ -108,3 +109,32 @@ def test_the_shipped_flights_recipe_beats_the_defaults(flights):
     shutil.copy(Path(__file__).parents[2] / "recipes" / "flights.toml", flights.path)
     flights.run("launch", "flights.toml", *settings(**flights.data))
     assert auc_of(flights.job("flights")) >= 0.805
+
+
+def test_adding_the_date_by_from_gains_in_one_epoch_and_kills_change_no_bit(flights):
+    one_epoch = flights.data | {"train__epochs": 1}
+    source = flights.train("dateless", **one_epoch, data__ignore=["date"])
+    said = flights.run(*flights.launching("dated", **one_epoch), "--from", source).stderr
+    result = flights.job("dated").result
+    assert "added: slot date" in said
+    assert result["source_eval"] == pytest.approx(source.result["eval"])
+    assert result["eval"]["auc"] >= result["source_eval"]["auc"] + 0.03
+
+    job = flights.job("dated and killed")
+    command = [
+        *flights.launching(job.path.name, **one_epoch, checkpoint__every=100),
+        "--from",
+        source,
+    ]
+    launcher = flights.start(*command)
+    until(lambda: "scoring the source" in launcher.output, "the carrying to begin")
+    launcher.process.kill()
+    launcher.finish(-signal.SIGKILL)
+    assert not job.path.exists()
+    launcher, first = flights.start(*command), source.result["steps"]
+    for step, node in ((1, "pserver-0"), (60, "trainer-1"), (130, "pserver-1")):
+        job.at_step(first + step)
+        job.signal(node)
+    launcher.finish()
+    assert job.result["recoveries"] == 3
+    assert job.digest == flights.job("dated").digest

@@ -105,6 +105,8 @@ class Reference:
         total = self.deep(x) if kind in ("dnn", "wide_deep", "deepfm") else 0
         if kind != "dnn" and has_several_logits:
             total = total + self.linear("wide", x)
+            if self.model.labels and self.model.embeddings:
+                total = total + self.linear("first_order_head", torch.stack(first_order)[:, None])
         elif kind != "dnn":
             total = total + self.linear("wide", dense) + torch.stack(first_order)[:, None]
         if kind in ("fm", "deepfm") and fields:

@@ -220,7 +220,7 @@ def test_a_new_slot_that_shares_its_keys_is_warned_of_where_it_counts_at_once(
         ({"train__optimizer__name": "sgd"}, "optimizer.name: .*--only-t", {"only_tables": True}),
         (
             {"model__embeddings__features__dim": 4},
-            'tables.features.dim: .*was 8 and is now 4.*table = "features2"',
+            'tables.features.dim: .*was 8 and is now 4.*embeddings.features.table = "features2"',
             {"model__embeddings__features__table": "features2"},
         ),
         (

@@ -1,4 +1,4 @@
-"""Warnings for `--from`: how a new job's data and label differ from its source's."""
+"""Warnings for `--from`: how a new job's data differs from its source's."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,34 +6,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from pdtrain.core.batch import Batch
-from pdtrain.core.data_warning import warn
 from pdtrain.data.input.batches import spread_over
-from pdtrain.data.parse.labels import are_other_positives
 from pdtrain.data.profile.columns import Columns
 from pdtrain.data.profile.compare import Comparison
 from pdtrain.data.profile.stored import Profile
 from pdtrain.prepare.carry.inputs import slots_with_rows
-from pdtrain.recipe.data import Data
-from pdtrain.recipe.load import show_value
+from pdtrain.prepare.carry.labels import kept_labels
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.row_chunks import RowChunk
 
 _KEYS_OF_A_SLOT = 256
 _FILTER_MASK = np.uint64((1 << 20) - 1)
-
-
-def warn_of_other_positive(data: Data, source: Data, location: str) -> None:
-    if are_other_positives(data, source):
-        shown = [
-            "left out" if each.positive is None else show_value(each.positive)
-            for each in (data, source)
-        ]
-        warn(
-            "positive_changed",
-            data.first_label,
-            f"data.positive is {shown[0]}, but was {shown[1]} for {location}. The model would "
-            "have to unlearn what its predictions mean; use the same value, or leave out --from",
-        )
 
 
 class SourceComparison:
@@ -43,7 +26,8 @@ class SourceComparison:
         kept = set(slots_with_rows(source, recipe))
         slot_profiles = {name: each for name, each in profile.slots.items() if name in kept}
         self._comparison = Comparison(recipe, replace(profile, slots=slot_profiles), None)
-        is_same_target = source.target.objective == recipe.target.objective
+        is_kept = kept_labels(source, recipe).get(0) == 0  # the profile has the first label alone
+        is_same_target = is_kept and source.target.objective == recipe.target.objective
         self._comparison.add_rows(sample, labels=is_same_target, most=2048)
         columns, slots = Columns(recipe.data), recipe.data.slots
         embedded = {name for each in recipe.model.embeddings.values() for name in each.slots}

@@ -42,6 +42,9 @@ def slots_with_rows(old: Recipe, new: Recipe) -> list[str]:
 def describe_changes(old: Recipe, new: Recipe, *, only_tables: bool) -> list[str]:
     """Return a line each for what is kept, added and dropped."""
     before, after = _parts(old, new, only_tables), _parts(new, old, only_tables)
+    if not only_tables and (old.model.labels or new.model.labels):
+        for parts, recipe in ((before, old), (after, new)):
+            parts["label"] = {name: name for name in recipe.data.labels}
     lines = []
     for verb, these, others, is_shared in (
         ("kept", after, before, True),
@@ -63,7 +66,7 @@ def describe_changes(old: Recipe, new: Recipe, *, only_tables: bool) -> list[str
 def warn_of_early_effects(old: Recipe, new: Recipe) -> None:
     """The wide and pairs parts have no weight that could keep a new slot's rows from counting."""
     model = MODELS[new.model.kind]
-    if not (model.linear or model.pairs) or (new.logit_count > 1 and not model.pairs):
+    if not (model.pairs or (model.linear and not new.target.is_class)):
         return
     for slot, cause in _slots_with_rows_at_once(old, new, pairs=model.pairs):
         warn(

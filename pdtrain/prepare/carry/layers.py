@@ -17,13 +17,18 @@ from pdtrain.core.errors import InputError
 from pdtrain.models.layers.dense import Concat, Cross, Linear, PairwiseDots
 from pdtrain.models.layers.graph import Layer
 from pdtrain.models.layers.sparse import DenseColumns, DenseInputs, Embeddings
+from pdtrain.models.objectives.objective import LOGITS
 from pdtrain.models.zoo import build_model, layers_of
 from pdtrain.prepare.carry.inputs import slot_input
+from pdtrain.prepare.carry.labels import kept_labels, label_names
 from pdtrain.prepare.carry.refusals import ONLY_TABLES
 from pdtrain.recipe.schema import Recipe
 from pdtrain.recipe.towers import TOWERS, with_embeddings_of
 
 Names = Sequence[Hashable]
+
+# With several labels, these weigh what a model of one label simply adds to its logit.
+_HEADS_OF_SUMS = ("first_order_head", "pairs_head")
 
 
 def carry_layers(source: Checkpoint, recipe: Recipe, layout: DenseLayout, dense: F32x2) -> None:
@@ -39,7 +44,7 @@ def carry_layers(source: Checkpoint, recipe: Recipe, layout: DenseLayout, dense:
             )
         dense[...] = source.dense()
         return
-    old, new = _NamedModel(source.recipe), _NamedModel(recipe)
+    old, new = (_NamedModel(each, label_names(each, recipe)) for each in (source.recipe, recipe))
     saved, saved_tensors = (
         source.dense(),
         {each.name: each for each in source.manifest.layout.tensors},
@@ -49,6 +54,9 @@ def carry_layers(source: Checkpoint, recipe: Recipe, layout: DenseLayout, dense:
         if new.linear_of.get(tensor.name) in old.linear_names:
             known = set(old_axes[0] if old_axes else ())
             tensor.view(dense[0])[[name not in known for name in axes[0]]] = 0
+        if tensor.name.partition(".")[0] in _HEADS_OF_SUMS and source.recipe.logit_count == 1:
+            labels = list(kept_labels(source.recipe, recipe))
+            tensor.view(dense[0])[..., labels] = tensor.kind == "weight"
         if old_axes:
             here, there = zip(*map(_places_in_both, axes, old_axes), strict=True)
             for array, saved_array in zip(dense, saved, strict=True):
@@ -59,9 +67,10 @@ def carry_layers(source: Checkpoint, recipe: Recipe, layout: DenseLayout, dense:
 class _NamedModel:
     """The names along each axis of each tensor of a built-in model."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        layers = layers_of(build_model(recipe))
+    def __init__(self, recipe: Recipe, labels: Names) -> None:
+        layers = layers_of(outputs := build_model(recipe))
         self._recipe = with_embeddings_of(recipe, *TOWERS) if recipe.model.item else recipe
+        self._labels, self._by_label = labels, _layers_by_label(outputs.get(LOGITS, []))
         self._columns: dict[Layer, Names] = {}
         # A cross layer multiplies its first input, column by column, with its second.
         self._aligned = {
@@ -77,6 +86,8 @@ class _NamedModel:
                 axes: list[Names] = [range(size) for size in each.shape]
                 if isinstance(layer, Linear):
                     axes = [self._columns[layer.inputs[0]], columns][-len(each.shape) :]
+                elif layer in self._by_label:  # a tensor has its columns, or begins with groups
+                    axes[0] = columns if len(axes) == 1 else labels
                 self.axes[each.name] = axes
             for part in layer.attentions if isinstance(layer, Embeddings) else ():
                 owner = slot_input(recipe, part.spec.name, recipe.data.slots[part.slot])
@@ -85,6 +96,8 @@ class _NamedModel:
 
     def _output_names(self, layer: Layer) -> Iterable[Hashable]:
         recipe, inputs = self._recipe, [self._columns[each] for each in layer.inputs]
+        if layer in self._by_label:
+            return itertools.product(self._labels, range(layer.width // len(self._labels)))
         if layer in self._aligned:
             return self._columns[self._aligned[layer]]
         if isinstance(layer, Embeddings):
@@ -105,6 +118,16 @@ class _NamedModel:
         if isinstance(layer, PairwiseDots):
             return map(frozenset, itertools.combinations(inputs[0][:: layer.dim], 2))
         return [(layer.name, "output", column) for column in range(layer.width)]
+
+
+def _layers_by_label(terms: Sequence[Layer]) -> set[Layer]:
+    """Return the layers of which each label has its own columns, from the logits downward."""
+    found, waiting = set[Layer](), list(terms)
+    while waiting:
+        found.add(layer := waiting.pop())
+        if not isinstance(layer, Linear):
+            waiting += layer.inputs[-1:]  # of a mixture that is the gates, and not the experts
+    return found
 
 
 def _distinct(names: Iterable[Hashable]) -> Names:

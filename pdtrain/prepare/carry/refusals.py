@@ -5,11 +5,13 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.errors import Problem, RecipeError
 from pdtrain.data.formats.column_names import ColumnIndex
 from pdtrain.data.formats.known_formats import is_tabular
 from pdtrain.data.parse.key_rule import namespace_of
 from pdtrain.prepare.carry.inputs import slot_inputs, slots_with_rows
+from pdtrain.prepare.carry.labels import former_label_problems, label_names, label_problems
 from pdtrain.recipe.changes import Difference, differences
 from pdtrain.recipe.data import Data, bucket_slot, cross_slot
 from pdtrain.recipe.schema import Recipe
@@ -22,25 +24,41 @@ _OF_THE_LAYERS = ("class_names", "widths", "dense_transform", "label_scaling")
 _OF_A_COLUMN = ("lists", "buckets", "namespaces", "spelling")
 
 
-def refuse_what_cannot_be_kept(old: Recipe, new: Recipe, source: str, *, only_tables: bool) -> None:
-    """Compare what both resolved recipes have. `source` is where the old one is from."""
-    problems = list(_key_problems(old, new))
-    shared = (_shared_part(each, old, new, only_tables) for each in (old, new))
-    for each in differences(*shared):
+def refuse_what_cannot_be_kept(
+    source: Checkpoint, asked: Recipe, new: Recipe, *, only_tables: bool
+) -> None:
+    """Compare what the source and a recipe both have. `new` is what `asked` resolved to."""
+    old, differs = source.recipe, f"differs from {source.location}"
+    problems = [*_key_problems(old, new), *former_label_problems(asked, old, new)]
+    for each in differences(*(_shared_part(each, old, new, only_tables) for each in (old, new))):
         if each.change == "fixed" and not (only_tables and _concerns_only_layers(each)):
-            text = f"differs from {source}: {each}. Change it back, or {_way_out(each)}"
+            text = f"{differs}: {each}. Change it back, or {_way_out(each, new)}"
             problems.append(Problem(each.key, text))
-    has_new_inputs = (slot_inputs(old), old.data.slots, old.data.dense) != (
-        slot_inputs(new), new.data.slots, new.data.dense,
-    )  # fmt: skip
-    if old.model.kind == new.model.kind == "torch" and has_new_inputs and not only_tables:
-        text = f"its inputs differ from those of {source}, and only the module knows which of its"
-        problems.append(Problem("model", f"{text} weights read which. Keep them, or {ONLY_TABLES}"))
-    if only_tables and old.tables.keys().isdisjoint(new.tables):
-        text = f"--only-tables would keep nothing: {source} has {', '.join(old.tables) or 'none'}"
+    if not only_tables:
+        problems += [
+            Problem(each.where, f"{differs}: {each.text}. Change it back, or {ONLY_TABLES}")
+            for each in (*label_problems(old, new), *_module_problems(old, new))
+        ]
+    elif old.tables.keys().isdisjoint(new.tables):
+        text = f"--only-tables would keep nothing: the model has {', '.join(old.tables) or 'none'}"
         problems.append(Problem("tables", f"{text}. Name one as an embedding's `table`"))
     if problems:
         raise RecipeError(problems)
+
+
+def _module_problems(old: Recipe, new: Recipe) -> Iterator[Problem]:
+    before, after = (
+        (
+            sorted(map(repr, slot_inputs(each))),
+            each.data.slots,
+            each.data.dense,
+            label_names(each, new),
+        )
+        for each in (old, new)
+    )
+    if old.model.kind == new.model.kind == "torch" and before != after:
+        text = "it has other inputs or labels, and only the module knows which weights are whose"
+        yield Problem("model", text)
 
 
 def _key_problems(old: Recipe, new: Recipe) -> Iterator[Problem]:
@@ -70,8 +88,8 @@ def _shared_part(recipe: Recipe, old: Recipe, new: Recipe, only_tables: bool) ->
     )
     tables = _only(recipe.tables, old.tables.keys() & new.tables.keys())
     for name, table in tables.items():
-        if only_tables and not (old.tables[name].dim and new.tables[name].dim):
-            tables[name] = replace(table, dim=None)  # rows can lose their vectors, or await them
+        if not old.tables[name].dim or (only_tables and not new.tables[name].dim):
+            tables[name] = replace(table, dim=None)  # rows can await their vectors, or lose them
     embeddings = {
         name: replace(each, dim=None, size=None)  # which the table's dim stands for
         for name, each in sorted(recipe.model.embeddings.items())
@@ -83,6 +101,8 @@ def _shared_part(recipe: Recipe, old: Recipe, new: Recipe, only_tables: bool) ->
     had, has = ({*each.data.input_columns, *each.data.slots} for each in (old, new))
     others = sorted(had.intersection(has, recipe.model.item[1:]))
     model = replace(recipe.model, embeddings=embeddings, item=recipe.model.item[:1] + others)
+    if old.model.labels or new.model.labels:  # `label_problems` compares them by name
+        data, model = replace(data, label_scaling=None), replace(model, labels={}, task="binary")
     return replace(recipe, data=data, model=model, tables=tables)
 
 
@@ -101,16 +121,18 @@ def _concerns_only_layers(difference: Difference) -> bool:
     return section in ("model", "train") or (section == "data" and key in _OF_THE_LAYERS)
 
 
-def _way_out(difference: Difference) -> str:
+def _way_out(difference: Difference, recipe: Recipe) -> str:
     section, key = difference.path[:2]
     if _concerns_only_layers(difference):
         return ONLY_TABLES
-    if difference.path[-1] == "dim" and not (difference.old and difference.new):
+    if difference.path[-1] == "dim" and not difference.new:
         return ONLY_TABLES
     if section == "tables":
+        users = [name for name, each in recipe.model.embeddings.items() if each.table == key]
+        settings = " and ".join(f'model.embeddings.{name}.table = "{key}2"' for name in users)
         return (
-            f'name a new table in place of "{key}", as in model.embeddings.NAME.table = "{key}2". '
-            "That one starts empty, and all else is kept"
+            f"start this table afresh and keep all else: set {settings}, and give any "
+            f"[tables.{key}] that name"
         )
     if key in _OF_A_COLUMN:
         return "put the slots that this makes other keys for into a new table, which starts empty"

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.batch import Batch
+from pdtrain.core.builtin.metrics import METRICS
 from pdtrain.core.errors import InputError
 from pdtrain.data.formats.column_names import DataWithAbsentColumns
 from pdtrain.data.input.direct.planner import plan_evaluation
@@ -19,6 +20,7 @@ from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.stamp import FileStamp
 from pdtrain.data.parse.scaling import Scaling
 from pdtrain.models.objectives.tally import Tally
+from pdtrain.prepare.carry.labels import kept_labels, meaning_of
 from pdtrain.prepare.prepared import Say
 from pdtrain.recipe.schema import Recipe
 from pdtrain.serving.loaded.distinct_keys import DistinctKeys
@@ -26,17 +28,16 @@ from pdtrain.serving.predictor import Predictor
 
 MOST_ROWS = 10_000_000  # one process scores them before the first step
 _BATCH_ROWS = 4096
-# The keys of [data] that turn a row into a model's inputs, and its outputs into predictions.
-_OF_THE_MODEL = (
+# The keys of [data] that turn a row into a model's inputs.
+_OF_THE_INPUTS = (
     "dense", "sparse", "lists", "widths", "buckets", "crosses", "namespaces", "raw_keys",
-    "zero_is_padding", "spelling", "dense_transform", "value_transform", "class_names",
-    "label_scaling", "negative_rate",
+    "zero_is_padding", "spelling", "dense_transform", "value_transform",
 )  # fmt: skip
 
 
 def score_source(
     source: Checkpoint, recipe: Recipe, evaluation: AnyDataset, say: Say
-) -> dict[str, float | None] | None:
+) -> dict[str, Any] | None:
     """Return the metrics of the source as it was saved, or None with the reason why not."""
     rows = round(evaluation.plan.rows * (_held_out_share(recipe) or 1))
     if not rows:
@@ -45,9 +46,11 @@ def score_source(
         say(f"the source is not scored on over {MOST_ROWS:,} eval rows; `pdtrain eval` does that")
         return None
     try:
-        scored = _source_on_new_data(source.recipe, recipe)
+        if not (labels := _labels_alike(source.recipe, recipe)):
+            raise InputError("it predicts something else")
+        (runnable := copy.copy(source)).recipe = _as_runnable(source.recipe, recipe)
         say("scoring the source on the eval data")
-        return _evaluate(source, scored, evaluation.stamps)
+        return _evaluate(runnable, recipe, labels, evaluation.stamps)
     except InputError as error:
         say(f"the source is not scored: {error}")
         return None
@@ -58,39 +61,66 @@ def _held_out_share(recipe: Recipe) -> float:
     return recipe.data.eval_fraction if recipe.data.reader == "direct" else 0
 
 
-def _source_on_new_data(old: Recipe, new: Recipe) -> Recipe:
-    meanings = [
-        (each.target.objective, each.data.class_names, [*each.model.labels]) for each in (old, new)
-    ]
-    if meanings[0] != meanings[1]:
-        raise InputError("it predicts something else")
-    model, inputs = old.model, {key: getattr(old.data, key) for key in _OF_THE_MODEL}
-    if model.kind == "torch":
-        if (new.model.kind, new.model.module) != ("torch", model.module):
-            raise InputError("it is a torch module, whose file this recipe does not name")
-        model = replace(model, file=new.model.file)
-    data = DataWithAbsentColumns(**asdict(new.data) | inputs)
-    cluster = replace(new.cluster, blas_threads=1)  # this process will fork
-    train = replace(new.train, optimizer=old.train.optimizer)
-    return replace(new, data=data, model=model, tables=old.tables, train=train, cluster=cluster)
+def _labels_alike(old: Recipe, new: Recipe) -> dict[int, int]:
+    return {
+        number: earlier
+        for number, earlier in kept_labels(old, new).items()
+        if meaning_of(old, earlier) == meaning_of(new, number)
+        and old.data.class_names == new.data.class_names
+    }
 
 
-def _evaluate(source: Checkpoint, recipe: Recipe, stamps: Sequence[FileStamp]) -> dict[str, Any]:
-    scaling, keys = source.manifest.scaling, DistinctKeys()
-    (saved := copy.copy(source)).recipe = recipe
-    if recipe.model.item:
-        from pdtrain.serving.retrieval.ranker import Ranker  # it has kernels to compile
+def _as_runnable(old: Recipe, new: Recipe) -> Recipe:
+    """Only a file that the new recipe names is run, and on one thread: this process will fork."""
+    if old.model.kind != "torch":
+        return old
+    if (new.model.kind, new.model.module) != ("torch", old.model.module):
+        raise InputError("it is a torch module, whose file this recipe does not name")
+    model = replace(old.model, file=new.model.file)
+    return replace(old, model=model, cluster=replace(old.cluster, blas_threads=1))
 
-        data = recipe.data
-        model: Predictor = Ranker(saved, as_list(data.items or data.eval), data.exclude)
-    else:
-        for batch in _batches(recipe, scaling, stamps):
-            keys.add(batch.keys)
-        model = Predictor(saved, recipe.model.file, only_keys=keys.sorted())
-    tally = Tally(recipe)
-    for batch in _batches(model.recipe, scaling, stamps):
+
+def _evaluate(
+    source: Checkpoint, recipe: Recipe, labels: dict[int, int], stamps: Sequence[FileStamp]
+) -> dict[str, Any]:
+    """The rows are read for the source's inputs, and for the new job's labels."""
+    old, scaling, keys = source.recipe, source.manifest.scaling, DistinctKeys()
+    inputs = {key: getattr(old.data, key) for key in _OF_THE_INPUTS}
+    recipe = replace(recipe, data=DataWithAbsentColumns(**asdict(recipe.data) | inputs))
+    if old.model.item:
+        return _rank(source, recipe, stamps)
+    for batch in _batches(recipe, scaling, stamps):
+        keys.add(batch.keys)
+    model, tally = Predictor(source, old.model.file, only_keys=keys.sorted()), Tally(recipe)
+    columns = [labels.get(number, min(labels.values())) for number in range(len(recipe.targets))]
+    for batch in _batches(recipe, scaling, stamps):
+        predictions = model.predict_batch(batch)
+        tally.add(predictions if old.target.is_class else predictions[:, columns], batch)
+    return _without_new_labels(tally.result(), recipe, labels)
+
+
+def _rank(source: Checkpoint, recipe: Recipe, stamps: Sequence[FileStamp]) -> dict[str, Any]:
+    """A `two_tower` source ranks the new job's items."""
+    from pdtrain.serving.retrieval.ranker import Ranker  # it has kernels to compile
+
+    data, old, saved = recipe.data, source.recipe, copy.copy(source)
+    train = replace(recipe.train, optimizer=old.train.optimizer)
+    saved.recipe = replace(recipe, model=old.model, tables=old.tables, train=train)
+    model, tally = Ranker(saved, as_list(data.items or data.eval), data.exclude), Tally(recipe)
+    for batch in _batches(model.recipe, source.manifest.scaling, stamps):
         tally.add(model.predict_batch(batch), batch)
     return tally.result()
+
+
+def _without_new_labels(
+    metrics: dict[str, Any], recipe: Recipe, labels: dict[int, int]
+) -> dict[str, Any]:
+    for number, target in enumerate(recipe.targets):
+        if number not in labels:
+            del metrics["labels"][target.label]
+    if 0 not in labels:
+        metrics |= dict.fromkeys(metrics.keys() & METRICS.keys())
+    return metrics
 
 
 def _batches(recipe: Recipe, scaling: Scaling, stamps: Sequence[FileStamp]) -> Iterator[Batch]:
