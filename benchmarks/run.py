@@ -21,7 +21,7 @@ from targets import TARGETS
 
 NAMES = ["compare", "step", "scale", "capacity", "recovery", "tables", "formats", "timers"]
 NAMES += ["pserver", "modes", "sizing", "direct", "frames", "first_model"]
-NAMES += ["histories", "serve", "large_model", "importance"]
+NAMES += ["histories", "serve", "large_model", "importance", "stream"]
 
 
 def plot(figures: Figures, path: Path) -> None:

@@ -73,6 +73,17 @@ TARGETS = {
         Target("lr, direct ÷ indexed", ratio("lr direct", "lr indexed"), least=0.95),
         Target("dnn, direct ÷ indexed", ratio("dnn direct", "dnn indexed"), least=0.95),
     ],
+    "stream": [
+        *(
+            Target(f"{kind}: backlog ÷ batch job", ratio(f"{kind} stream", f"{kind} batch"), 0.9)
+            for kind in ("lr", "dnn")
+        ),
+        *(
+            Target(f"files {files}: {what}, late ÷ early", at(files, what), most=1.1)
+            for files in ("deleted", "kept")
+            for what in ("memory", "job directory")
+        ),
+    ],
     "compare": [
         Target("dnn, examples/s ÷ PyTorch's", ratio("pdtrain dnn", "torch dnn"), least=2.8),
         Target("dnn, examples/s ÷ Paddle's", ratio("pdtrain dnn", "paddle dnn"), least=3.5),

@@ -79,12 +79,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def _stream_place(self) -> StreamPlace:
-        lanes = self.position.lanes
+        lanes, progressive = self.position.lanes, self.position.progressive
         return StreamPlace(
             entries=entries_learnt(lanes),
             pushes=sum(lane.pushes for lane in lanes),
             days=days_of(lanes),
             bytes=sum(file.bytes for file in self.files),
+            progressive=progressive.metrics if progressive else None,
         )
 
 

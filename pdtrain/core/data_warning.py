@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple, Self
 
 import msgspec
 
+MOST_WARNINGS = 20  # that a stream keeps
+
 
 class DataWarning(msgspec.Struct, frozen=True):
     """Something in the data that the user should look at."""

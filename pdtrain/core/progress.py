@@ -1,6 +1,7 @@
 """Where a job stands in its data. Pservers hold it, messages carry it, checkpoints store it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -64,6 +65,13 @@ class Epoch(msgspec.Struct, frozen=True):
     weight: float = 0.0  # of the examples in `loss`; 0.1.0 stored none
 
 
+class StoredTally(msgspec.Struct, frozen=True):
+    """A stream's evaluation at a cut."""
+
+    metrics: dict[str, Any]
+    tally: bytes
+
+
 class Position(msgspec.Struct, frozen=True):
     """A job's place in its data: all that it needs beside the model to resume from a checkpoint."""
 
@@ -71,6 +79,7 @@ class Position(msgspec.Struct, frozen=True):
     history: tuple[Epoch, ...] = ()  # its length is the epoch that is trained next
     queue: TaskQueue = TaskQueue()
     train_seconds: float = 0.0
+    progressive: StoredTally | None = None
 
 
 def step_of(lanes: Sequence[Progress]) -> int:

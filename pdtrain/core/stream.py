@@ -1,6 +1,7 @@
 """The figures of a stream, as the master reports them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import msgspec
 
@@ -52,3 +53,16 @@ class StreamFigures(msgspec.Struct, frozen=True, kw_only=True):
     deletable: Deletable = Deletable()
     incomplete: str | None = None  # the first file or folder that is still being written
     fault: str | None = None  # why the input cannot be listed just now
+
+
+def progressive_parts(progressive: dict[str, Any] | None) -> Iterator[tuple[str, dict[str, float]]]:
+    """Yield the defined metrics of `all` rows, and those of the `recent` ones.
+
+    Those of several labels are also there as "LABEL.NAME".
+    """
+    for rows, metrics in (("all", progressive), ("recent", progressive and progressive["recent"])):
+        if metrics:
+            flat = dict(metrics)
+            for label, own in metrics.get("labels", {}).items():
+                flat |= {f"{label}.{name}": x for name, x in own.items()}
+            yield rows, {name: x for name, x in flat.items() if isinstance(x, int | float)}

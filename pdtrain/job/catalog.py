@@ -1,7 +1,7 @@
 """A job's checkpoints: which one is the head, and which may go. Part of the master's record."""
 
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -35,6 +35,7 @@ class StreamPlace(msgspec.Struct, frozen=True, kw_only=True):
     pushes: int
     days: int
     bytes: int
+    progressive: dict[str, Any] | None = None
 
 
 class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True):
@@ -70,6 +71,11 @@ class Catalog(msgspec.Struct, frozen=True):
         """The head's step and examples; zeros before the first checkpoint."""
         head = self.head_entry
         return (head.step, head.examples) if head else (0, 0)
+
+    @property
+    def head_progressive(self) -> dict[str, Any] | None:
+        head = self.head_entry
+        return head.stream.progressive if head and head.stream else None
 
     def lineage(self) -> list[CatalogEntry]:
         """Return the head and its ancestors, newest first. All others are abandoned."""

@@ -1,11 +1,11 @@
-"""`metrics.jsonl`: a job's learning curve. Lines are only ever added."""
+"""`metrics.jsonl`: a job's learning curve. Lines are only added, but a stream's is rotated."""
 
 import contextlib
 import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,8 +13,10 @@ from pdtrain.core.builtin.metrics import METRICS
 from pdtrain.core.builtin.objectives import MAIN_METRICS
 from pdtrain.core.data_warning import DataWarning
 from pdtrain.core.progress import Epoch
+from pdtrain.core.stream import Lag
 from pdtrain.job.result import EXIT_STATUS
 from pdtrain.job.status import Status
+from pdtrain.job.stream.rotation import older_part
 
 _TAIL_BYTES = 1 << 18
 
@@ -35,19 +37,21 @@ class Point(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     examples_per_s: float | None = None
     loss: float | None = None
     eval: dict[str, int | float | None] | None = None
+    progressive: dict[str, Any] | None = None  # of a stream, as are the next two
+    lag: Lag | None = None
+    warnings: tuple[DataWarning, ...] = ()
     state: str | None = None  # at the end
 
 
 def read_tail(path: Path) -> list[Point]:
     """Return the last thousand or so points, without those that a rollback took back."""
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-            lines = file.read().splitlines()
-    except OSError:
-        return []
+    tail = b""
+    for part in (path, older_part(path)):
+        with contextlib.suppress(OSError), open(part, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES + len(tail)))
+            tail = file.read() + tail
     points, decoder = list[Point](), msgspec.json.Decoder(Point)
-    for line in lines:
+    for line in tail.splitlines():
         with contextlib.suppress(msgspec.DecodeError):  # cut off by the seek, or by a crash
             point = decoder.decode(line)
             if point.event == "rollback":
@@ -62,7 +66,8 @@ class LearningCurve:
     def __init__(self, path: Path, every: float) -> None:
         self._path, self._every = path, every
         self._last = next(reversed(read_tail(path)), None)
-        self._sampled = (0, -math.inf)  # the step and time of the last `train` point
+        # What the last `train` point stood for, and its time.
+        self._sampled: tuple[object, float] = ((0, None, None), -math.inf)
 
     def extend(self, status: Status) -> list[Point]:
         """Append the points that are due, and return them."""
@@ -97,13 +102,17 @@ class LearningCurve:
             "examples": status.examples,
             "examples_per_s": status.examples_per_s,
             "loss": status.loss,
+            "progressive": status.progressive,
+            "lag": status.lag,
+            "warnings": status.warnings,
         }
-        is_due = status.step != self._sampled[0] and status.time >= self._sampled[1] + self._every
+        news = status.step, status.progressive, status.lag
+        is_due = news != self._sampled[0] and status.time >= self._sampled[1] + self._every
         if status.state in EXIT_STATUS:
             if not (last and last.event == "end"):
                 add("end", done, status.step, state=status.state, **figures)
         elif status.loss is not None and status.state == "running" and is_due:
-            self._sampled = (status.step, status.time)
+            self._sampled = (news, status.time)
             add("train", done, status.step, **figures)
         return points
 

@@ -50,9 +50,11 @@ def write_result(job: JobDir, spec: JobSpec, record: Record) -> None:
         examples_per_s=round(ending.examples / seconds, 1) if seconds else 0.0,
         checkpoint=checkpoint and checkpoint.removeprefix(f"{job.path}{os.sep}"),
         eval=(nested_by_label(history[-1].metrics) or None) if history else None,
+        progressive=record.catalog.head_progressive,
         best_epoch=ending.best_epoch,
         warnings=[
             *spec.warnings,
+            *record.warnings,
             *warnings_of_missed(job, record.eval_digest),
             *([falling] if falling else []),
         ],

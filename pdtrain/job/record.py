@@ -5,6 +5,7 @@ import hashlib
 import msgspec
 from msgspec.structs import replace
 
+from pdtrain.core.data_warning import DataWarning
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.core.progress import Epoch, TaskQueue
 from pdtrain.job.catalog import Catalog
@@ -67,6 +68,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     recoveries: int = 0
     train_seconds: float = 0.0
     notices: tuple[Notice, ...] = ()
+    warnings: tuple[DataWarning, ...] = ()  # the first that a stream's trainers gave in this run
     ending: Ending | None = None
 
     @property
@@ -108,7 +110,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     def for_new_run(self, eval_tasks: int) -> "Record":
         """Forget the nodes and the end of the last run."""
         fresh = replace(self, nodes={}, retired=(), notices=(), ending=None, eval_tasks=eval_tasks)
-        return fresh.rolled_back(self.catalog)
+        return replace(fresh, warnings=()).rolled_back(self.catalog)
 
     def with_recipe(self, recipe: Recipe) -> "Record":
         """Any change of the recipe but the number of trainers takes a new generation.

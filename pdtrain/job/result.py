@@ -32,6 +32,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     examples_per_s: float
     checkpoint: str | None  # relative to the job directory, if it is in there
     eval: dict[str, Any] | None  # as `nested_by_label` gives it
+    progressive: dict[str, Any] | None = None  # of a stream
     best_epoch: int | None = None
     warnings: list[DataWarning] | None = None  # always written; 0.1.0 wrote none
     source: SourceModel | None = None

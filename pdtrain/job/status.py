@@ -1,10 +1,11 @@
 """`status.json`: what the master writes of the job and its nodes, for `stat` and scripts."""
 
 import os
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
+from pdtrain.core.data_warning import DataWarning
 from pdtrain.core.progress import Epoch
 from pdtrain.core.stream import Lag, StreamFigures
 from pdtrain.job.directory import JobDir
@@ -60,6 +61,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     notices: tuple[Notice, ...]
     stream: StreamFigures | None = None
     lag: Lag | None = None
+    progressive: dict[str, Any] | None = None
+    warnings: tuple[DataWarning, ...] = ()  # about a stream's recent rows
     prometheus: str | None = None  # the URL that the master serves
 
     @property

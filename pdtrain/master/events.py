@@ -61,7 +61,7 @@ class LogChanged(msgspec.Struct, frozen=True):
     figures: StreamFigures
     logged: tuple[Backlog, ...]  # its last entries, from the first that may not be learnt
     unlogged: Backlog
-    looks: int  # how often the input has been listed
+    looks: int  # how often the input has been listed, and what was found has been logged
     notices: tuple[str, ...] = ()
     failure: str | None = None  # the stream cannot go on after these entries
 

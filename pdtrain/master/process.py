@@ -9,7 +9,7 @@ import zmq
 from msgspec.structs import replace
 from zmq.utils.monitor import recv_monitor_message
 
-from pdtrain.checkpoint.chain import missing_from_chain
+from pdtrain.checkpoint.chain import GrowingChain, missing_from_chain
 from pdtrain.checkpoint.cleanup import remove_checkpoint, remove_leftovers, remove_unlisted
 from pdtrain.checkpoint.commit import commit_checkpoint
 from pdtrain.checkpoint.manifest import Manifest
@@ -76,6 +76,7 @@ class MasterProcess:
         self._connections = Connections()
         self._exit: Exit | None = None
         self._is_closed = threading.Event()
+        self._chain = GrowingChain(self._folder) if node.recipe.data.follow else None
         self._inbox: Inbox[MasterEvent] = Inbox()
         self._follower: Follower | None = None  # of a stream, once this master leads
         self._channel = node.transport.listen(node.endpoint)
@@ -190,6 +191,8 @@ class MasterProcess:
 
     def _check_chain(self, number: int) -> ChainChecked:
         try:
+            if self._chain:
+                return ChainChecked(number, self._chain.missing(number))
             return ChainChecked(number, missing_from_chain(checkpoint_at(self._folder, number)))
         except (OSError, TransientError) as error:  # a full checkpoint is then the safe choice
             return ChainChecked(number, str(error))

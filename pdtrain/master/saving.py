@@ -106,7 +106,7 @@ def manifest_of(state: MasterState, save: SaveInProgress, results: list[SaveResu
         spec=state.spec,
         job_dir=state.job_dir,
         recipe=state.recipe,
-        position=save.position,
+        position=replace(save.position, progressive=results[0].progressive),
         unix_time=state.wall,
         number=save.number,
         kind="delta" if save.delta else "full",

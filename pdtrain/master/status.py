@@ -96,6 +96,8 @@ class StatusBuilder:
             notices=record.notices,
             stream=stream,
             lag=policy.lag(state),
+            progressive=policy.progressive(state) if stream else None,
+            warnings=policy.warnings(state) if stream else (),
         )
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pdtrain.control.jobs import copy_notice, has_processes
 from pdtrain.core.builtin.metrics import nested_by_label
+from pdtrain.core.stream import StreamFigures
 from pdtrain.job.directory import JobDir
 from pdtrain.job.learning_curve import read_tail
 from pdtrain.job.recipe import read_recipe
@@ -44,6 +45,9 @@ def build_report(job: JobDir) -> JobReport:
     else:
         corrected = _state_if_stale(status, age)
         state, is_current = corrected or status.state, corrected is None
+    points = [point for point in read_tail(job.metrics) if point.event in ("train", "end")]
+    progressive = [point.progressive for point in points if point.progressive]
+    main_metric = recipe.target.kind.metrics[0]
     report = JobReport(
         name=recipe.job.name or job.path.name,
         path=str(job.path),
@@ -51,7 +55,9 @@ def build_report(job: JobDir) -> JobReport:
         mode=recipe.train.mode,
         timed=recipe.timers.enabled,
         epochs=recipe.train.epochs,
-        loss_trend=_loss_trend(job),
+        loss_trend=_trend([point.loss for point in points]),
+        progressive_trend=_trend([each["recent"].get(main_metric) for each in progressive]),
+        stream=StreamFigures() if recipe.data.follow else None,
     )
     if status:
         report = _with_status(report, status, age, is_current)
@@ -67,6 +73,7 @@ def build_report(job: JobDir) -> JobReport:
             examples_per_s=result.examples_per_s,
             train_seconds=result.train_seconds,
             eval=result.eval,
+            progressive=result.progressive,
             recoveries=result.recoveries,
             bad_rows=result.bad_rows,
         )
@@ -141,7 +148,7 @@ def _with_status(report: JobReport, status: Status, age: float, is_current: bool
         epoch=status.epoch,
         step=status.step,
         examples=status.examples,
-        total_examples=status.total_examples,
+        total_examples=None if status.stream else status.total_examples,
         total_is_estimate=status.covered is not None,
         progress=status.progress,
         eta_s=status.eta_s if is_current else None,
@@ -150,6 +157,10 @@ def _with_status(report: JobReport, status: Status, age: float, is_current: bool
         loss=status.loss,
         eval=nested_by_label(status.history[-1].metrics if status.history else {}) or None,
         history=status.history,
+        progressive=status.progressive,
+        lag=status.lag,
+        stream=status.stream,
+        warnings=status.warnings,
         checkpoint=status.checkpoint,
         checkpoint_step=status.checkpoint_step,
         saving=status.saving if is_current else None,
@@ -180,11 +191,10 @@ def _with_expected(nodes: tuple[NodeReport, ...], recipe: Recipe) -> tuple[NodeR
     return tuple(sorted(by_name.values(), key=lambda node: (node.role, len(node.name), node.name)))
 
 
-def _loss_trend(job: JobDir) -> tuple[float, ...]:
-    points = (point for point in read_tail(job.metrics) if point.event in ("train", "end"))
-    losses = [point.loss for point in points if point.loss is not None]
-    count = min(len(losses), _TREND_POINTS)
+def _trend(series: list[float | None]) -> tuple[float, ...]:
+    values = [value for value in series if value is not None]
+    count = min(len(values), _TREND_POINTS)
     parts = (
-        losses[len(losses) * n // count : len(losses) * (n + 1) // count] for n in range(count)
+        values[len(values) * n // count : len(values) * (n + 1) // count] for n in range(count)
     )
     return tuple(round(statistics.fmean(part), 6) for part in parts)

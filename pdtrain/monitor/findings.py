@@ -13,6 +13,7 @@ from pdtrain.monitor.timings import NodeTimings
 FROZEN_SECONDS = 2.5  # five heartbeats
 _STALLED_SECONDS = 2.0
 _LEAST_TRAINING_SECONDS = 0.2
+_BEHIND_SECONDS = 10.0  # a stream with less lag has no need to be faster
 
 
 def findings(report: JobReport, stops_early: bool = False) -> tuple[Finding, ...]:
@@ -26,7 +27,8 @@ def findings(report: JobReport, stops_early: bool = False) -> tuple[Finding, ...
     ]
     faults += slow_nodes(all_timings, report.mode)
     # While a node is slow or missing, the others' timers say only that.
-    limits = [] if faults else [*_uneven_lanes(report), *_bottleneck(all_timings)]
+    keeps_up = report.stream and not (report.lag and report.lag.seconds >= _BEHIND_SECONDS)
+    limits = [] if faults or keeps_up else [*_uneven_lanes(report), *_bottleneck(all_timings)]
     falling = None if stops_early else falling_metric(report.history)
     quality = [Finding("falling_metric", None, falling.text)] if falling else []
     if report.state == "failed":  # its error is what matters, and its timers may be of one step
@@ -75,6 +77,9 @@ def _stall(report: JobReport) -> Iterator[Finding]:
         yield Finding("stalled", node.name, text, "read")
     if reads:  # it is why the others wait
         return
+    if report.stream and report.stream.fault and not report.is_over:
+        text = f"the stream cannot look for new input, and keeps trying: {report.stream.fault}"
+        yield Finding("stalled", "master", text, "read")
     if report.waiting_for:
         absent = [node.name for node in report.nodes if node.state == "absent"]
         joined = f"; not yet joined: {abbreviate(absent)}" if absent else ""

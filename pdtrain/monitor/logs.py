@@ -36,6 +36,8 @@ class _LogReader:
     def new_lines(self, is_complete: bool) -> Iterator[LogLine]:
         """Unless the file is complete, leave a line that is half written for later."""
         rest = b""
+        if self._offset and not self._read(self._offset - 1):  # a stream's log has been rotated
+            self._offset = 0
         while chunk := self._read(self._offset + len(rest)):
             *lines, rest = (rest + chunk).split(b"\n")
             for line in lines:

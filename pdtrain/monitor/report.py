@@ -4,7 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from pdtrain.core.data_warning import DataWarning
 from pdtrain.core.progress import Epoch
+from pdtrain.core.stream import Lag, StreamFigures
 from pdtrain.job.result import EndState
 from pdtrain.job.status import Notice
 from pdtrain.telemetry.identity import Role
@@ -124,6 +126,12 @@ class JobReport(msgspec.Struct, frozen=True, kw_only=True):
     loss_trend: tuple[float, ...] = ()
     eval: dict[str, Any] | None = None  # as in `result.json`
     history: tuple[Epoch, ...] = ()
+    # Of a stream:
+    progressive: dict[str, Any] | None = None
+    progressive_trend: tuple[float, ...] = ()  # of its main metric on the recent rows
+    lag: Lag | None = None
+    stream: StreamFigures | None = None
+    warnings: tuple[DataWarning, ...] = ()
     checkpoint: int | None = None
     checkpoint_step: int | None = None
     saving: int | None = None

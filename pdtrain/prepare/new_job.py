@@ -3,15 +3,14 @@
 import re
 from pathlib import Path
 
-from pdtrain.check.stream import as_stream
 from pdtrain.control.jobs import acquire_launch_lock
-from pdtrain.data.input.stream.first_entry import on_first_entry
 from pdtrain.data.io.listing import one_listing
 from pdtrain.job.directory import JOBS, JobDir
 from pdtrain.prepare.create import create_job, refuse_occupied
 from pdtrain.prepare.initial_model import from_earlier_job, from_paddle, with_pretrained
 from pdtrain.prepare.prepared import PreparedJob, Say
 from pdtrain.prepare.source import checked_against, open_source
+from pdtrain.prepare.stream import await_first_entry
 from pdtrain.recipe.schema import Recipe
 
 
@@ -33,7 +32,7 @@ def prepare_new_job(
     refuse_occupied(job)
     asked, earlier = recipe, open_source(source, say) if source else None
     if recipe.data.follow and not dry_run:
-        on_first_entry(as_stream(recipe)[0], say)  # this waits for it
+        await_first_entry(recipe, earlier, say)
     if earlier:
         recipe, initial = from_earlier_job(asked, earlier, say, only_tables=only_tables)
     else:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from pdtrain.core.progress import Epoch, Progress
+from pdtrain.core.progress import Epoch, Progress, StoredTally
 from pdtrain.storage.shard_file import ShardFile
 from pdtrain.telemetry.identity import Identity
 from pdtrain.telemetry.vitals import Vitals
@@ -51,6 +51,8 @@ class StepRequest(Message, frozen=True, tag="Step"):
     after: Progress | None  # the lane's progress with this push; None for a pull alone
     examples: int = msgspec.field(name="rows")  # in the push, which is left out without any
     pull: bool
+    # Of a stream, to the first pserver: what was predicted for the push's rows, with their labels.
+    scored: bytes = b""
 
 
 class EvalPull(Message, frozen=True, tag="Lookup"):
@@ -78,6 +80,7 @@ class SaveResult(msgspec.Struct, frozen=True):
     files: tuple[ShardFile, ...] = ()
     tables: dict[str, int] = {}  # rows at the cut
     error: str | None = None
+    progressive: StoredTally | None = None  # of a stream, from the first pserver
 
 
 class PserverState(msgspec.Struct, frozen=True, tag=True):

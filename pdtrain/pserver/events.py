@@ -53,6 +53,16 @@ class ModelShard(Protocol):
     def table_sizes(self) -> dict[str, TableSize]: ...
 
 
+class StreamTally(Protocol):
+    """A stream's evaluation, which the first pserver keeps."""
+
+    def add(self, scored: bytes, rows: int) -> None: ...
+
+    def to_bytes(self) -> bytes: ...
+
+    def metrics(self) -> dict[str, Any]: ...
+
+
 class RequestReceived(msgspec.Struct, frozen=True):
     """A trainer has sent a request."""
 
@@ -67,6 +77,7 @@ class ShardLoaded(msgspec.Struct, frozen=True):
     shard: ModelShard
     lanes: Sequence[Progress]
     train: Train
+    tally: StreamTally | None = None
 
 
 class HeadIsCorrupt(msgspec.Struct, frozen=True):

@@ -1,6 +1,8 @@
 """The pserver's decisions: generations, cuts and snapshots. `steps.py` has the step protocol."""
 
-from pdtrain.core.progress import ended_epoch
+from msgspec.structs import replace
+
+from pdtrain.core.progress import StoredTally, ended_epoch
 from pdtrain.node.failure import Failure
 from pdtrain.node.machine import OrdersReceived, Publish
 from pdtrain.protocol.frames import MalformedFrame
@@ -47,6 +49,7 @@ class Pserver:
         self._failure: Failure | None = None
         self._snapshot: ShardSnapshot | None = None  # until its save commits or is given up
         self._snapshot_number = 0
+        self._snapshot_tally: StoredTally | None = None
         self._saved: SaveResult | None = None
         self._held_since = self._answered_at = 0.0
         self._awaits_writer_since: float | None = None
@@ -61,8 +64,8 @@ class Pserver:
             case OrdersReceived(orders):
                 if load := self._obey(orders, now):
                     return [self._publish(), load]
-            case ShardLoaded(shard, lanes, train):
-                self.steps = StepProtocol(shard, lanes, train.mode, train.staleness)
+            case ShardLoaded(shard, lanes, train, tally):
+                self.steps = StepProtocol(shard, lanes, train.mode, train.staleness, tally)
                 self._set_limits()
             case HeadIsCorrupt(reason):
                 self._corruption = reason
@@ -70,7 +73,7 @@ class Pserver:
                 self._failure = failure
                 return [self._publish(), *failure.exit()]
             case SnapshotWritten(result) if self._is_writing(result.number):
-                self._saved = result
+                self._saved = replace(result, progressive=self._snapshot_tally)
             case SnapshotDiverged(number, failure) if self._is_writing(number):
                 self._failure = failure
         return [*self._advance(now), self._publish()]
@@ -146,6 +149,8 @@ class Pserver:
         save = self._orders.save
         if save and not self._snapshot and save.cut == steps.watermarks:
             self._snapshot, self._snapshot_number = steps.shard.snapshot(save.delta), save.number
+            if tally := steps.tally:
+                self._snapshot_tally = StoredTally(tally.metrics(), tally.to_bytes())
             self._set_limits()
             instructions.append(WriteSnapshot(save.number, self._snapshot, self._held_since))
             instructions += steps.advance(self._has_room)

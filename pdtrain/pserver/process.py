@@ -9,6 +9,7 @@ from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.errors import Diverged, PdtrainError, TransientError
 from pdtrain.core.progress import Progress
 from pdtrain.job.spec import JobSpec, checkpoint_at, checkpoints_folder
+from pdtrain.models.objectives.progressive import ProgressiveTally
 from pdtrain.node.context import NodeContext
 from pdtrain.node.failure import Failure
 from pdtrain.node.inbox import Inbox
@@ -133,7 +134,11 @@ class PserverProcess:
         except (PdtrainError, OSError) as error:
             return LoadFailed(Failure.of(error))
         lanes = head.manifest.position.lanes if head else [Progress()] * recipe.lanes
-        return ShardLoaded(shard, lanes, recipe.train)
+        tally = None
+        if recipe.data.follow and index == 0:
+            stored = head.manifest.position.progressive if head else None
+            tally = ProgressiveTally(recipe, stored.tally if stored else None)
+        return ShardLoaded(shard, lanes, recipe.train, tally)
 
     def _threads(self, recipe: Recipe) -> int:
         cores, is_local = self._node.identity.cores, self._node.endpoint.bind is None
@@ -160,5 +165,6 @@ class PserverProcess:
             bytes_out=transport.bytes_out,
             staleness=steps.mean_staleness if steps else None,
             tables=steps.shard.table_sizes() if steps else {},
+            progressive=steps.tally.metrics() if steps and steps.tally else None,
             wait=self._machine.wait(time.monotonic()),
         )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pdtrain.core.progress import Progress, days_of, ended_epoch, entries_learnt, step_of
 from pdtrain.protocol.frames import NO_PAYLOAD, MalformedFrame, Payload
 from pdtrain.protocol.messages import Answer, Claim, StepRequest
-from pdtrain.pserver.events import ModelShard, SendAnswer
+from pdtrain.pserver.events import ModelShard, SendAnswer, StreamTally
 from pdtrain.recipe.train import Mode
 from pdtrain.telemetry.vitals import Wait
 
@@ -42,8 +42,14 @@ class StepProtocol:
     """Decides, in one generation, when a push is applied and when a pull is answered."""
 
     def __init__(
-        self, shard: ModelShard, progress: Sequence[Progress], mode: Mode, staleness: int
+        self,
+        shard: ModelShard,
+        progress: Sequence[Progress],
+        mode: Mode,
+        staleness: int,
+        tally: StreamTally | None = None,
     ) -> None:
+        self.tally = tally
         self.progress = list(progress)
         self.step = step_of(progress)
         self.lacks_room = False  # a push is due, and waits for a snapshot's writer
@@ -187,6 +193,8 @@ class StepProtocol:
             if step.examples:
                 self._stale_updates += updates - pulls[step.pushes_before].updates
                 self._applied_pushes += 1
+                if self.tally:
+                    self.tally.add(step.scored, step.examples)
             pulls.pop(step.pushes_before - 1, None)
             self._batches += step.after.batches - self.progress[lane].batches
             self.progress[lane] = step.after

@@ -15,6 +15,7 @@ LabelScaling = Literal["auto"] | tuple[float, Annotated[float, limits(gt=0)]]
 Positive = str | int | list[str | int]
 Character = Annotated[str, limits(min_length=1, max_length=1)]
 
+KAFKA = "kafka://"
 MISSING = [
     "NA",
     "N/A",
@@ -363,11 +364,27 @@ class Data(Section, frozen=True, kw_only=True):
         Duration,
         setting("free", 'A stream: its tables age by a day this often; never with `"0s"`.'),
     ] = "1d"
+    kafka: Annotated[
+        dict[str, str | int | float | bool] | None,
+        setting(
+            "free",
+            "Settings for the [Kafka](streams.md#kafka) client, by librdkafka's names. `${NAME}` "
+            "stands for an environment variable, and is how a secret is given.",
+        ),
+    ] = None
+    allow_gaps: Annotated[
+        bool, setting("free", "Kafka: go on where messages were deleted before they were learnt.")
+    ] = False
     negative_rate: Annotated[
         float,
         limits(gt=0, le=1),
         setting("new job", "The share of negatives kept in `train`. Predictions are corrected."),
     ] = 1.0
+
+    @property
+    def is_kafka(self) -> bool:
+        paths = [self.train] if isinstance(self.train, str) else self.train
+        return any(path.startswith(KAFKA) for path in paths)
 
     @property
     def slots(self) -> list[str]:

@@ -17,6 +17,7 @@ import tomli_w
 
 from pdtrain.core.errors import InputError, Problem, RecipeError, did_you_mean, recipe_error
 from pdtrain.recipe.complexity import TooComplex, check_complexity
+from pdtrain.recipe.data import KAFKA
 from pdtrain.recipe.declare import Section
 from pdtrain.recipe.fields import RecipeField, choices, describe, fields_of
 from pdtrain.recipe.schema import Recipe
@@ -136,7 +137,8 @@ def merge_trees(tree: Tree, other: Tree) -> None:
 
 def _build(tree: Tree, overrides: Sequence[str]) -> Recipe:
     merge_trees(tree, load_overrides(overrides))
-    tree.setdefault("data", {})
+    if isinstance(data := tree.setdefault("data", {}), dict):
+        _complete_kafka(data)
     problems = list(itertools.islice(_problems(tree, Recipe, ""), _MAX_PROBLEMS + 1))
     if len(problems) > _MAX_PROBLEMS:
         where, text = problems[0].where, problems[0].text
@@ -144,6 +146,23 @@ def _build(tree: Tree, overrides: Sequence[str]) -> Recipe:
     if problems:
         raise RecipeError(problems)
     return msgspec.convert(tree, Recipe)
+
+
+def _complete_kafka(data: Tree) -> None:
+    """A topic is always followed. The dots in its client's settings need no quotes."""
+
+    def flattened(table: Tree, prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in table.items():
+            if isinstance(value, dict):
+                yield from flattened(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, value
+
+    train = data.get("train")
+    if any(str(path).startswith(KAFKA) for path in (train if isinstance(train, list) else [train])):
+        data["follow"] = True
+    if isinstance(settings := data.get("kafka"), dict):
+        data["kafka"] = dict(flattened(settings, ""))
 
 
 def _subtables(field: RecipeField, value: Any, key: str) -> dict[str, Any]:

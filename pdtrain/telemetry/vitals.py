@@ -1,9 +1,11 @@
 """What a node says of its own health in each heartbeat."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
+from pdtrain.core.data_warning import DataWarning
 from pdtrain.telemetry.identity import node_name
 from pdtrain.telemetry.timers import TimerSummary
 
@@ -53,6 +55,8 @@ class Vitals(msgspec.Struct, frozen=True, kw_only=True):
     requests: int = 0  # a trainer's round trips
     staleness: float | None = None  # a pserver's mean updates between a lane's pull and its push
     tables: dict[str, TableSize] = {}
+    progressive: dict[str, Any] | None = None  # a stream's metrics, on the first pserver
+    warnings: tuple[DataWarning, ...] = ()  # about the rows that a stream's trainer has lately read
     wait: Wait | None = None
     timers: dict[str, TimerSummary] = {}
     recent_timers: dict[str, TimerSummary] = {}

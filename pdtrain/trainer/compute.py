@@ -13,6 +13,7 @@ from pdtrain.core.progress import Progress
 from pdtrain.data.input.batches import concatenate
 from pdtrain.models.lookup import Lookup
 from pdtrain.models.network import Gradients, Network, PulledParameters
+from pdtrain.models.objectives.progressive import scored_rows
 from pdtrain.models.objectives.tally import Tally
 from pdtrain.protocol.frames import Payload
 from pdtrain.protocol.step_layout import PushArrays, StepLayout, in_parts, on_heap
@@ -39,6 +40,7 @@ class GradientModel:
         """`allocate` gives the memory for so many words of a request to a pserver."""
         self._recipe, self._timers, self._allocate = recipe, timers, allocate
         self._network = Network(recipe, timers, threads)
+        self._is_stream = recipe.data.follow
         self._pservers, dense = range(recipe.cluster.pservers), self._network.layout
         self._layout = StepLayout.for_gradients(recipe, dense)
         self._eval_layout = StepLayout(recipe, dense)  # at full width, as `predict` reads
@@ -68,7 +70,8 @@ class GradientModel:
         push = PushArrays(
             lookup.tables, self._answers.tables, gradients.rows, self._dense_gradients
         )
-        return ComputedPush(push, gradients.loss, gradients.weight)
+        scored = self._scored(examples) if self._is_stream else b""
+        return ComputedPush(push, gradients.loss, gradients.weight, scored)
 
     def encode(self, push: ComputedPush | None, pull: PreparedBatch | None) -> ByPserver:
         gradients, keys = push.content if push else None, pull.content[1].tables if pull else ()
@@ -113,6 +116,10 @@ class GradientModel:
     def _join_eval(self, batch: PreparedBatch, pulled: Sequence[ByPserver]) -> PulledParameters:
         keys = [in_parts(table, batch.pulls) for table in batch.content[1].tables]
         return self._eval_answers.join(self._eval_layout, keys, pulled)
+
+    def _scored(self, batch: Batch) -> bytes:
+        """A stream is evaluated on what its last training pass has predicted."""
+        return scored_rows(self._network.last_predictions(), batch)
 
     def _eval_weights(self, batch: Batch) -> F32:
         """Held-out rows are downsampled like the training rows, and predictions are not."""

@@ -4,6 +4,7 @@ import functools
 import shlex
 from collections.abc import Callable, Sequence
 
+from pdtrain.core.data_warning import WarningLog
 from pdtrain.core.errors import PdtrainError, TransientError
 from pdtrain.data.input.direct.estimate import estimated_stamps
 from pdtrain.data.input.direct.files import UnusableFile, skip_override
@@ -11,10 +12,12 @@ from pdtrain.data.input.direct.planner import plan_evaluation
 from pdtrain.data.input.direct.windows import WindowReader
 from pdtrain.data.input.indexed.dataset import IndexedDataset
 from pdtrain.data.input.items import ItemRows
+from pdtrain.data.input.stream.kafka.topic import Topic
 from pdtrain.data.input.stream.reader import EntryReader
 from pdtrain.data.input.window_rows import WindowRows
 from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.stamp import FileStamp, changed_files, name_files
+from pdtrain.data.profile.stream_watch import StreamWatch
 from pdtrain.job.bad_rows import append_missed
 from pdtrain.job.directory import JobDir
 from pdtrain.job.eval_stamps import changed_eval_files, stored_eval_stamps
@@ -28,10 +31,12 @@ from pdtrain.trainer.events import LoadWindow
 ReadWindow = Callable[[LoadWindow], WindowRows]
 
 
-def open_datasets(job: JobDir, spec: JobSpec, recipe: Recipe) -> ReadWindow:
+def open_datasets(
+    job: JobDir, spec: JobSpec, recipe: Recipe, watch: StreamWatch | None
+) -> ReadWindow:
     """Open the training data that the job was launched with, and the eval data of its run."""
-    if recipe.data.follow:
-        return _Stream(job, spec, recipe).read
+    if watch:
+        return _Stream(job, spec, recipe, watch).read
     datasets = (_Direct if recipe.data.reader == "direct" else _Indexed)(job, spec, recipe)
 
     items = functools.cache(functools.partial(ItemRows, recipe, spec.scaling))
@@ -113,22 +118,30 @@ class _Direct:
 
 
 class _Stream:
-    def __init__(self, job: JobDir, spec: JobSpec, recipe: Recipe) -> None:
-        self._job, self._spec, self._recipe = job, spec, recipe
+    def __init__(self, job: JobDir, spec: JobSpec, recipe: Recipe, watch: StreamWatch) -> None:
+        self._job, self._spec, self._recipe, self._watch = job, spec, recipe, watch
+        self._topic = Topic(recipe.data) if recipe.data.is_kafka else None
         # Lanes load the next entry at different steps.
         self._reader_of = functools.lru_cache(4)(self._open)
 
     def read(self, load: LoadWindow) -> WindowRows:
         _, _, number, task, window = load.window
+        reader = self._reader_of(number)
         try:
-            return self._reader_of(number).read(task, window, load.previous)
+            with WarningLog(self._watch.add):
+                rows = reader.read(task, window, load.previous)
         except UnusableFile as error:
             advice = _how_to_skip(self._job, self._recipe, error.path)
             raise PdtrainError(f"{error}\n{advice}") from None
+        if rows.missed:
+            self._watch.add_missed(rows.missed, reader.name)
+        if task == 0 and len(rows):
+            self._watch.compare(rows.take(0, len(rows)), reader.name)
+        return rows
 
     def _open(self, number: int) -> EntryReader:
         entry = read_stream_entry(self._job, number)
-        return EntryReader(self._recipe, self._spec.scaling, number, entry)
+        return EntryReader(self._recipe, self._spec.scaling, number, entry, self._topic)
 
 
 def _how_to_skip(job: JobDir, recipe: Recipe, path: str) -> str:

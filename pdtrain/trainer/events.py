@@ -56,6 +56,7 @@ class ComputedPush(msgspec.Struct, gc=False):
     content: Any  # for the model, and valid until the next computation
     loss: float
     weight: float
+    scored: bytes = b""  # see `StepRequest`
 
 
 class TrainerModel(Protocol):
@@ -149,7 +150,7 @@ class LoadWindow(msgspec.Struct, frozen=True):
 class SendRequest(msgspec.Struct, frozen=True):
     """Send a request to each of these pservers, with its payload. It may give `SendFailed`."""
 
-    request: Request
+    requests: list[Request]  # by pserver
     payloads: dict[int, Payload]
     is_new_step: bool = False  # the `send` timer counts these
 

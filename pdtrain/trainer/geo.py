@@ -51,11 +51,13 @@ class GeoModel(GradientModel):
         for table, wanted, rows in zip(self._local, lookup.tables, before, strict=True):
             table.put_state(wanted.keys, rows)
         dense = DenseShard(layout, range(layout.blocks), train.optimizer, np.hstack(dense_before))
-        loss = weight = 0.0
+        loss, weight, scored = 0.0, 0.0, b""
         for number, start in enumerate(range(0, len(whole), train.batch_size)):
             examples = whole.rows(start, start + train.batch_size)
             gradients = self._local_step(examples, dense, lane, at.batches + number)
             loss, weight = loss + gradients.loss, weight + gradients.weight
+            if self._is_stream:
+                scored += self._scored(examples)
         changes = []
         for table, wanted, old in zip(self._local, lookup.tables, before, strict=True):
             changes.append(np.empty_like(old))
@@ -66,7 +68,7 @@ class GeoModel(GradientModel):
             for blocks, old in zip(self._layout.blocks, dense_before, strict=True)
         ]
         push = PushArrays(lookup.tables, self._answers.tables, changes, dense_changes)
-        return ComputedPush(push, loss, weight)
+        return ComputedPush(push, loss, weight, scored)
 
     def _local_step(self, batch: Batch, dense: DenseShard, lane: int, step: int) -> Gradients:
         lookup = self._network.lookup(batch, 1)

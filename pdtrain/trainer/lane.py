@@ -83,7 +83,9 @@ class Lane:
         step = StepRequest(
             ticket, generation, self.number, self.lease, at.pushes, after, rows, pulls
         )
-        return requests.call(step, self._context.model.encode(push, pull if pulls else None))
+        payloads = self._context.model.encode(push, pull if pulls else None)
+        first = replace(step, scored=push.scored) if push and push.scored else step
+        return requests.call(step, payloads, first)
 
     def _progress_after(
         self, at: Progress, span: Span, batch: PreparedBatch, push: ComputedPush

@@ -10,6 +10,7 @@ from typing import Any
 import threadpoolctl
 
 from pdtrain.core.errors import PdtrainError
+from pdtrain.data.profile.stream_watch import StreamWatch
 from pdtrain.job.bad_rows import append_bad_rows
 from pdtrain.job.spec import JobSpec
 from pdtrain.node.context import NodeContext
@@ -63,6 +64,8 @@ class TrainerProcess:
         self._pserver_of: dict[Any, int] = {}  # by its channel's socket
         self._poller = Poller([self._inbox.descriptor])
         self._read_window: ReadWindow | None = None
+        is_stream = node.recipe.data.follow
+        self._watch = StreamWatch(node.recipe, spec.profile, spec.scaling) if is_stream else None
         self._exit: Exit | None = None
         # A read can block for good, so it has a thread of its own, and the trainer still obeys.
         self._loads: queue.SimpleQueue[Callable[[], TrainerEvent]] = queue.SimpleQueue()
@@ -120,7 +123,7 @@ class TrainerProcess:
             case SendRequest():
                 try:
                     for pserver, payload in instruction.payloads.items():
-                        self._channels[pserver].send(instruction.request, payload)
+                        self._channels[pserver].send(instruction.requests[pserver], payload)
                 except PdtrainError as error:
                     return SendFailed(Failure.of(error))
                 if instruction.is_new_step:
@@ -146,7 +149,7 @@ class TrainerProcess:
         return None
 
     def _build(self, recipe: Recipe) -> GradientModel:
-        self._read_window = open_datasets(self._node.job, self._spec, recipe)
+        self._read_window = open_datasets(self._node.job, self._spec, recipe, self._watch)
         cores, is_local = self._node.identity.cores, self._node.endpoint.bind is None
         threads = recipe.threads_of_trainer(cores, is_whole_job_here=is_local)
         model = (
@@ -183,6 +186,7 @@ class TrainerProcess:
             bytes_in=transport.bytes_in,
             bytes_out=transport.bytes_out,
             requests=self._machine.requests.sent,
+            warnings=self._watch.warnings() if self._watch else (),
             wait=self._machine.wait(time.monotonic()),
         )
 

@@ -23,7 +23,7 @@ _LONGEST_RESEND_SECONDS = 8.0
 class PendingRequest(msgspec.Struct):
     """One request, which has gone to every pserver under the same ticket."""
 
-    request: Request
+    requests: list[Request]  # by pserver
     sender: Resumable[None] | None  # what goes on once it is answered
     unanswered: dict[int, Payload]  # by pserver: the payload to send again
     answers: list[Any]  # by pserver
@@ -50,13 +50,19 @@ class PendingRequests:
         self._running = sender
         next(sender, None)
 
-    def call(self, request: Request, payloads: ByPserver) -> Resumable[Answers]:
-        """Send a request with each pserver's payload, and return all the answers with theirs."""
+    def call(
+        self, request: Request, payloads: ByPserver, first: Request | None = None
+    ) -> Resumable[Answers]:
+        """Send a request with each pserver's payload, and return all the answers with theirs.
+
+        The first pserver may get a request of its own.
+        """
         unanswered, count = dict(enumerate(payloads)), len(payloads)
+        requests = [first or request] + [request] * (count - 1)
         pending = self.by_ticket[request.ticket] = PendingRequest(
-            request, self._running, unanswered, [None] * count, [NO_PAYLOAD] * count
+            requests, self._running, unanswered, [None] * count, [NO_PAYLOAD] * count
         )
-        self._emit(SendRequest(request, unanswered.copy(), isinstance(request, StepRequest)))
+        self._emit(SendRequest(requests, unanswered.copy(), isinstance(request, StepRequest)))
         self.sent += 1
         del payloads  # or their buffers could not be used again
         try:
@@ -80,7 +86,7 @@ class PendingRequests:
                 pending.sent_at, pending.resend_at = now, now + _FIRST_RESEND_SECONDS
             elif now >= pending.resend_at:
                 pending.resend_at = now + min(now - pending.sent_at, _LONGEST_RESEND_SECONDS)
-                self._emit(SendRequest(pending.request, pending.unanswered.copy()))
+                self._emit(SendRequest(pending.requests, pending.unanswered.copy()))
 
     def lacks_only(self, pserver: int, ticket: int) -> bool:
         """Whether this pserver's answer would complete the request."""

@@ -4,10 +4,12 @@ from types import SimpleNamespace
 from pdtrain.core.progress import Epoch
 from pdtrain.job.learning_curve import LearningCurve, read_tail
 
+NO_STREAM = {"progressive": None, "lag": None, "warnings": ()}
+
 
 def status(time, step, epochs=0, generation=1, checkpoint_step=None, state="running"):
     history = tuple(Epoch(10 * (n + 1), 0.5, {"auc": 0.7}) for n in range(epochs))
-    return SimpleNamespace(**locals(), examples=step * 8, examples_per_s=1.0, loss=0.5)
+    return SimpleNamespace(**locals(), **NO_STREAM, examples=step * 8, examples_per_s=1.0, loss=0.5)
 
 
 def events(points):

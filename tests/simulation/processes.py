@@ -6,7 +6,7 @@ Each `carry_out` stands for that of the role's `process.py`. None of them decide
 from msgspec.structs import replace
 
 from pdtrain.core.host.clock import AwakeClock
-from pdtrain.core.progress import Progress
+from pdtrain.core.progress import Position, Progress
 from pdtrain.master import events as master
 from pdtrain.master.machine.master import TICK_SECONDS, Master
 from pdtrain.node import link
@@ -129,6 +129,8 @@ class MasterProcess(Process):
             case master.RemoveUncommitted(catalog):
                 for number in set(range(1, catalog.issued + 1)) - catalog.entries.keys():
                     disk.remove(number)
+            case master.FollowLog():
+                world.follow(self, instruction)
             case master.Announce():
                 disk.master_address = self.address
             case master.WriteResult(record):
@@ -213,6 +215,8 @@ class PserverProcess(LinkedProcess):
                 return self.load(instruction)
             case pserver.WriteSnapshot() if "pserver" not in world.hangs:
                 world.later(world.random.uniform(0, 0.1), self, lambda: self.write(instruction))
+            case pserver.AwaitWriter() if not self.machine.steps.shard.open_snapshot.is_full:
+                world.fired["ageing waits for a save"] += 1
             case pserver.AwaitWriter():
                 world.fired["full snapshot"] += 1
             case pserver.RejectRequest(fault):
@@ -231,12 +235,15 @@ class PserverProcess(LinkedProcess):
         recipe = from_tree(load.recipe)
         owned = toy.owned_by(self.identity.index, recipe.cluster.pservers)
         rows = {key: row for key, row in disk.rows(load.head).items() if key in owned}
-        lanes = [Progress()] * recipe.lanes
+        position = Position((Progress(),) * recipe.lanes)
         if load.head is not None:
-            lanes = disk.manifests[load.head].position.lanes
+            position = disk.manifests[load.head].position
+        is_scoring = recipe.data.follow and self.identity.index == 0
+        tally = toy.StreamTally(position.progressive) if is_scoring else None
         # Loading takes a while, in which it does nothing else.
         self.frozen_until = max(self.frozen_until, world.now + world.random.uniform(0, 0.05))
-        return pserver.ShardLoaded(toy.Shard(rows, self.identity.index), lanes, recipe.train)
+        shard = toy.Shard(rows, self.identity.index)
+        return pserver.ShardLoaded(shard, position.lanes, recipe.train, tally)
 
     def write(self, write):
         save = self.world.master.save
@@ -276,15 +283,13 @@ class TrainerProcess(LinkedProcess):
     def carry_out(self, instruction):
         world = self.world
         match instruction:
-            case trainer.SendRequest(request, payloads):
+            case trainer.SendRequest(requests, payloads):
                 for number, payload in payloads.items():
-                    world.send(self, self.pservers[number], request, payload)
+                    world.send(self, self.pservers[number], requests[number], payload)
             case Publish():
                 self.publish(instruction)
             case trainer.LoadWindow(window) if "trainer" not in world.hangs:
-                loaded = trainer.WindowLoaded(
-                    window, toy.Rows(world.spec.plan, window, world.recipe)
-                )
+                loaded = trainer.WindowLoaded(window, world.rows_of(window))
                 if failure := self.read_failure():
                     loaded = trainer.WindowLoadFailed(window, failure)
                 seconds = world.random.uniform(*world.read_seconds)
@@ -292,5 +297,7 @@ class TrainerProcess(LinkedProcess):
             case trainer.Connect(addresses):
                 self.pservers = addresses
             case trainer.BuildModel(recipe):
-                return trainer.ModelBuilt(recipe, toy.Model(recipe.cluster.pservers))
+                return trainer.ModelBuilt(
+                    recipe, toy.Model(recipe.cluster.pservers, recipe.data.follow)
+                )
         return None

@@ -26,6 +26,8 @@ class Snapshot:
     def __init__(self, shard, delta):
         assert shard.open_snapshot is None, "two snapshots at once"
         self.shard, self.changed, shard.changed = shard, shard.changed, set()
+        assert not (delta and shard.has_aged), "a delta leaves an ageing out"
+        self.has_aged, shard.has_aged = shard.has_aged, False
         self.content = {k: row for k, row in shard.rows.items() if not delta or k in self.changed}
         shard.open_snapshot, self.is_written, self.is_abandoned = self, False, False
 
@@ -40,7 +42,7 @@ class Snapshot:
     def write(self, number, disk):
         self.is_written, name = True, str(self.shard.index)
         disk.shards[number, name] = self.content
-        file = ShardFile(name, "toy", (0, 1), len(self.content), 0, "")
+        file = ShardFile(name, "toy", (0, 1), len(self.content), len(self.content), "")
         return SaveResult(number, (file,), {"toy": 0})
 
     def close(self, committed):
@@ -48,11 +50,13 @@ class Snapshot:
             self.shard.open_snapshot = None
             if not committed:
                 self.shard.changed |= self.changed
+                self.shard.has_aged |= self.has_aged
 
 
 class Shard:
     def __init__(self, rows, index):
         self.rows, self.index, self.changed, self.open_snapshot = rows, index, set(), None
+        self.has_aged = False  # since the last committed snapshot
 
     def decode(self, arrays, pulled, rows, pull):
         if rows:
@@ -73,8 +77,31 @@ class Shard:
                 self.rows[key] = (hash((weight, gradient, step, updates)), (*seen, *rows))
                 self.changed.add(key)
 
+    def age(self):
+        snapshot = self.open_snapshot
+        assert not snapshot or snapshot.is_written, "rows age under a snapshot's writer"
+        self.rows = {key: (hash((weight, 1)), seen) for key, (weight, seen) in self.rows.items()}
+        self.has_aged = True
+
     def snapshot(self, delta):
         return Snapshot(self, delta)
+
+
+class StreamTally:
+    """It lists the rows that were scored."""
+
+    def __init__(self, stored):
+        self.scored = stored.tally if stored else b""
+
+    def add(self, scored, rows):
+        assert len(scored) == rows
+        self.scored += scored
+
+    def to_bytes(self):
+        return self.scored
+
+    def metrics(self):
+        return {"rows": len(self.scored)}
 
 
 class Rows:
@@ -83,13 +110,14 @@ class Rows:
     With the `direct` reader a task is several windows, of which some are empty.
     """
 
-    def __init__(self, plan, wanted, recipe):
+    def __init__(self, plan, wanted, recipe, first=None):
         if wanted.part == "train":
-            self.rows = [wanted.epoch * plan.rows + row for row in plan.range_of(wanted.task)]
+            first = wanted.epoch * plan.rows if first is None else first
+            self.rows = [first + row for row in plan.range_of(wanted.task)]
         else:
             self.rows = list(range(wanted.task, wanted.task + KEYS))
         self.window = self.following = None
-        self.covered, self.days = 0.0, 0
+        self.covered, self.tasks, self.days = 0.0, plan.tasks, 0
         if recipe.data.reader == "direct":
             window = wanted.window or Window(0, (0,))
             [start], size = window.starts, WINDOW_SIZES[(wanted.task + window.number) % 4]
@@ -97,7 +125,7 @@ class Rows:
                 self.following = Window(window.number + 1, (start + size,))
             self.rows = self.rows[start : start + size]
             self.window = Window(window.number, (start,), (len(self),), (len(self),))
-            self.covered = len(self) / plan.rows
+            self.covered = len(self) / max(1, plan.rows)
 
     def __len__(self):
         return len(self.rows)
@@ -107,8 +135,8 @@ class Rows:
 
 
 class Model:
-    def __init__(self, pservers):
-        self.pservers = pservers
+    def __init__(self, pservers, is_stream=False):
+        self.pservers, self.is_stream = pservers, is_stream
 
     def prepare(self, parts, *, training):
         rows = [row for part in parts for row in part]
@@ -126,7 +154,7 @@ class Model:
             [[(key, gradient, [r for r in rows if r % KEYS == key]) for key in keys]]
             for (keys,) in by_pserver
         ]
-        return ComputedPush(pushes, 1.0, 1.0)
+        return ComputedPush(pushes, 1.0, 1.0, bytes(batch.content) if self.is_stream else b"")
 
     def encode(self, push, pull):
         return [

@@ -18,7 +18,7 @@ from pdtrain.job.record import Record
 from pdtrain.job.spec import JobSpec
 from pdtrain.launch.nodes import wanted_nodes
 from pdtrain.recipe.load import from_tree
-from tests.simulation import faults
+from tests.simulation import faults, toy
 from tests.simulation.disk import Disk
 from tests.simulation.processes import Killed, MasterProcess, PserverProcess, TrainerProcess
 
@@ -42,6 +42,7 @@ class Job(NamedTuple):
     rows: int
     patience: int = 0
     reader: str = "indexed"
+    entries: tuple = ()  # of a stream: the rows of each, or None for an ageing
 
 
 @functools.cache
@@ -50,11 +51,11 @@ def _recipe(job, pservers, trainers, every, keep):
     train |= {"staleness": 1, "local_steps": 2, "early_stopping": {"patience": job.patience}}
     return from_tree(
         {
-            "data": {"train": "toy", "reader": job.reader},
+            "data": {"train": "toy", "reader": job.reader, "follow": bool(job.entries)},
             "model": {"task": "regression"},
             "cluster": {"pservers": pservers, "trainers": trainers} | TIMEOUTS,
             "train": train,
-            "checkpoint": {"every": every, "keep": keep, "max_deltas": 2},
+            "checkpoint": {"every": every, "keep": keep, "max_deltas": 2, "delta_share": 2},
         }
     )
 
@@ -88,7 +89,7 @@ class World:
         self.order, self.pids = itertools.count(), itertools.count()
 
     def run(self):
-        while (ending := self.run_once()).state != "finished":
+        while not self.is_complete(ending := self.run_once()):
             disk = self.disk
             if "no earlier checkpoint" in (ending.error or ""):
                 self.disk = Disk(disk.recipe, Record(eval_tasks=EVAL_TASKS))
@@ -96,6 +97,12 @@ class World:
                 disk.write_record(disk.record.for_new_run(EVAL_TASKS))
                 disk.master_address = disk.result = None
         return self
+
+    def is_complete(self, ending):
+        return ending.state == "finished"
+
+    def rows_of(self, window):
+        return toy.Rows(self.spec.plan, window, self.recipe)
 
     def run_once(self):
         self.events, self.processes, self.starting, self.master = [], {}, set(), None
@@ -200,14 +207,17 @@ class World:
         for marks in zip(*(steps.watermarks for steps in protocols), strict=True):
             assert max(marks) - min(marks) <= 1, "pservers are more than one push apart"
         for steps in protocols if self.recipe.train.mode == "ssp" else ():
-            epoch = max(lane.cursor.epoch for lane in steps.progress)
-            active = [
-                lane.batches - lane.epoch_start if lane.cursor.epoch == epoch else 0
-                for lane in steps.progress
-                if not (lane.cursor.done and lane.cursor.epoch == epoch)
-            ]
-            gap = max(active, default=0) - min(active, default=0)
-            assert gap <= self.recipe.train.staleness + 1, "a lane has run too far ahead"
+            self.check_staleness(steps)
+
+    def check_staleness(self, steps):
+        epoch = max(lane.cursor.epoch for lane in steps.progress)
+        active = [
+            lane.batches - lane.epoch_start if lane.cursor.epoch == epoch else 0
+            for lane in steps.progress
+            if not (lane.cursor.done and lane.cursor.epoch == epoch)
+        ]
+        gap = max(active, default=0) - min(active, default=0)
+        assert gap <= self.recipe.train.staleness + 1, "a lane has run too far ahead"
 
     def check_ending(self, ending):
         record, error = self.disk.record, ending.error

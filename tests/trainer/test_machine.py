@@ -49,7 +49,7 @@ def orders(serial, *lanes):
 
 
 def requests(instructions):
-    return [each.request for each in instructions if isinstance(each, SendRequest)]
+    return [each.requests[0] for each in instructions if isinstance(each, SendRequest)]
 
 
 @pytest.fixture

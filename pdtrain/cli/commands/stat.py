@@ -1,5 +1,6 @@
 """`pdtrain stat`."""
 
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -29,6 +30,9 @@ def stat(
         bool, typer.Option("--all", help="List every node, however many there are.")
     ] = False,
     as_json: Json = False,
+    deletable: Annotated[
+        bool, typer.Option("--deletable", help="List the files that a stream no longer needs.")
+    ] = False,
     trace: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Record all nodes as a Chrome or Perfetto trace."),
@@ -43,7 +47,11 @@ def stat(
 
     exit_on_broken_pipe()
     found = newest_job(job)
-    if trace:
+    if deletable:
+        if watch or trace:
+            raise InputError("--deletable prints one list; leave out --watch and --trace")
+        _show_deletable(found, as_json)
+    elif trace:
         if watch or as_json:
             raise InputError("--trace writes a file; leave out --watch and --json")
         _trace(found, trace, seconds)
@@ -55,6 +63,16 @@ def stat(
         from pdtrain.cli.views.stat import render
 
         out.print(render(build_report(found), layers, everything))
+
+
+def _show_deletable(job: "JobDir", as_json: bool) -> None:
+    from pdtrain.monitor.deletable import deletable_files
+
+    paths = deletable_files(job)
+    if as_json:
+        show_json(paths)
+    else:  # a name with a line break would read as two others
+        sys.stdout.writelines(f"{path}\n" for path in paths if "\n" not in path)
 
 
 def _watch(job: "JobDir", layers: bool, everything: bool, as_json: bool) -> None:

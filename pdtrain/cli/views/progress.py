@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from pdtrain.cli.views import stream
 from pdtrain.cli.views.output import (
     duration,
     err,
@@ -47,7 +48,7 @@ class ProgressView:
         )
         self._shown_notices: set[Notice] = set()
         self._epochs: int | None = None
-        self._line_due = 0.0
+        self._line_due, self._last_line = 0.0, ""
 
     def __enter__(self) -> Self:
         return self
@@ -85,6 +86,11 @@ class ProgressView:
         if err.is_terminal and not err.is_dumb_terminal:
             self._live.start()
             self._live.update(_display(status), refresh=True)
+        elif status.stream:
+            line = f"{_figures(status)}  {_activity(status)}"
+            if time.monotonic() >= self._line_due and line != self._last_line:
+                self._line_due, self._last_line = time.monotonic() + _LINE_SECONDS, line
+                say(line)
         elif time.monotonic() >= self._line_due and (status.examples_per_s or self._line_due):
             self._line_due = time.monotonic() + _LINE_SECONDS
             position = f"{_epoch_text(status)} {status.progress:.0%}"
@@ -92,6 +98,8 @@ class ProgressView:
 
 
 def _display(status: Status) -> RenderableType:
+    if status.stream:
+        return Group(plain(_activity(status)), plain(_figures(status)))
     bar = Table.grid(padding=(0, 1), expand=True)
     bar.add_column(no_wrap=True)
     bar.add_column(ratio=1)
@@ -109,6 +117,7 @@ def _figures(status: Status) -> str:
     figures = [f"step {status.step:,}", f"{status.examples_per_s:,.0f} examples/s"]
     figures += [f"loss {status.loss:.4f}"] if status.loss is not None else []
     metrics = status.history[-1].metrics if status.history else {}
+    metrics = status.progressive["recent"] if status.progressive else metrics
     for name in MAIN_METRICS:
         label = METRICS[name].label
         figures += [f"{label} {metrics[name]:.4f}"] if metrics.get(name) is not None else []
@@ -120,6 +129,8 @@ def _activity(status: Status) -> str:
         return f"waiting for {status.waiting_for}"
     if status.evaluating or status.state == "stopping":
         return "evaluating" if status.evaluating else "stopping"
+    if lag := status.lag:
+        return f"lag: {stream.lag_text(lag)}" if lag.files or lag.rows else "waiting for input"
     if status.saving and status.progress == 1:
         return "saving"
     return "" if status.eta_s is None else f"ETA {duration(status.eta_s)}"
@@ -150,6 +161,8 @@ def show_result(job: JobDir, shown: Sequence[DataWarning] = ()) -> int:
         show(metrics_text(result.eval, "eval: "), "bold green")
     if result.source_eval:
         show(metrics_text(result.source_eval, "source: "))
+    if result.progressive and result.progressive["rows"]:
+        show(stream.progressive_text(result.progressive, "before learning: "), "bold green")
     if checkpoint := result.checkpoint:
         path = checkpoint if "://" in checkpoint else os.path.join(str(job), checkpoint)
         show(f"checkpoint: {path}")

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from pdtrain.cli.views import stat_tables
+from pdtrain.cli.views import stat_tables, stream
 from pdtrain.cli.views.output import duration, metrics_text, out, plain
 from pdtrain.core.builtin.objectives import MAIN_METRICS
 from pdtrain.monitor.report import JobReport
@@ -60,11 +60,12 @@ def _tighten(table: Table) -> None:
 
 
 def _summary(report: JobReport) -> RenderableType:
+    extent = "stream" if report.stream else f"epoch {report.epoch}/{report.epochs}"
     heading = Text("  ").join(
         [
             plain(report.name, "bold", one_line=True),
             plain(report.state, f"bold {stat_tables.state_style(report.state)}"),
-            plain(f"{report.mode}, epoch {report.epoch}/{report.epochs}, step {report.step:,}"),
+            plain(f"{report.mode}, {extent}, step {report.step:,}"),
         ]
     )
     grid = Table.grid(padding=(0, 2))
@@ -84,6 +85,15 @@ def _lines(report: JobReport) -> Iterator[tuple[str, str]]:
             total = ""
         counts = f"{report.examples:,}{total} examples"
         yield "progress", f"{bar} {math.floor(report.progress * 100)}%  {counts}"
+    if report.stream:
+        yield "input", stream.input_text(report.stream, report.examples)
+    if report.stream and report.lag:
+        incomplete = report.stream.incomplete and not report.is_over
+        yield (
+            "lag",
+            stream.lag_text(report.lag)
+            + f"; {report.stream.incomplete} is not complete yet" * bool(incomplete),
+        )
     speed = [f"{report.examples_per_s:,.0f} examples/s"] if report.examples_per_s else []
     speed += [f"{duration(report.train_seconds)} of training"] if report.train_seconds else []
     speed += [f"ETA {duration(report.eta_s)}"] if report.eta_s else []
@@ -107,12 +117,20 @@ def _lines(report: JobReport) -> Iterator[tuple[str, str]]:
             trend = _trend([each for each in scores if each is not None][-8:])
             lines.append(f"{first} {trend}".rstrip() + comma + rest)
         yield "eval", "\n".join(lines)
+    if report.progressive and report.progressive["rows"]:
+        first, comma, rest = metrics_text(report.progressive["recent"]).partition(", ")
+        yield "recent", f"{first} {_trend(report.progressive_trend)}".rstrip() + comma + rest
+        yield "all rows", stream.progressive_text(report.progressive)
     saved = "none"
     if report.checkpoint is not None:
         saved = f"{report.checkpoint:06d} at step {report.checkpoint_step or 0:,}"
     saved += f", saving {report.saving:06d}" if report.saving else ""
     saved += f"; recoveries: {report.recoveries}"
     yield "checkpoint", saved + (f"; bad rows: {report.bad_rows:,}" if report.bad_rows else "")
+    if report.stream and (deletable := stream.deletable_text(report.stream)):
+        yield "deletable", deletable
+    for warning in report.warnings:
+        yield "warning", warning.text
     if report.prometheus:
         yield "prometheus", report.prometheus
     if report.error:

@@ -19,8 +19,8 @@ from pdtrain.recipe.schema import Recipe
 LEAST_ROWS = 20
 _ROWS_OF_A_BATCH = 512  # whose columns are looked at
 _CHANCE = 1e-4  # what is likelier than this by chance draws no warning
-_NEARLY_ALL_UNSEEN = 0.9
-_USUALLY_SEEN = 0.5
+NEARLY_ALL_UNSEEN = 0.9
+USUALLY_SEEN = 0.5
 _LEAST_FILLED = 0.1
 _LEAST_FACTOR = 8
 
@@ -76,10 +76,10 @@ class Comparison:
                 continue
             if self._warn_if_emptied(column, "empty", was.filled, self._filled[at] / self._rows):
                 continue
-            is_new = unseen[slot] >= _NEARLY_ALL_UNSEEN and self._keys[at] >= LEAST_ROWS
+            is_new = unseen[slot] >= NEARLY_ALL_UNSEEN and self._keys[at] >= LEAST_ROWS
             # A missing value's key may be unseen too, which says nothing of the ids.
             is_filled = self._filled[at] >= LEAST_ROWS
-            if is_new and is_filled and slot == column and was.unseen <= _USUALLY_SEEN:
+            if is_new and is_filled and slot == column and was.unseen <= USUALLY_SEEN:
                 warn(
                     "unseen_keys",
                     column,

@@ -9,6 +9,10 @@ from pdtrain.storage import files
 MOST_BYTES = 1 << 20
 
 
+def older_part(path: Path) -> Path:
+    return path.with_name(f"{path.name}.1")
+
+
 def rotate(path: Path) -> None:
     """Move what a file holds to NAME.1, once that is too much.
 
@@ -17,5 +21,5 @@ def rotate(path: Path) -> None:
     """
     with contextlib.suppress(OSError):
         if path.stat().st_size > MOST_BYTES:
-            files.write(f"{path}.1", path.read_bytes(), durable=False)
+            files.write(older_part(path), path.read_bytes(), durable=False)
             os.truncate(path, 0)

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import SummaryMetricFamily as Summary
 
 from pdtrain.core.builtin.metrics import split_metric
+from pdtrain.core.stream import Lag, StreamFigures, progressive_parts
 from pdtrain.job.status import NodeStatus, Status
 
 # A rollback takes steps and examples back, so they are no counters.
@@ -70,7 +71,27 @@ class Exporter:
         yield scores
         if by_label.samples:
             yield by_label
+        if status.stream:
+            yield from _stream_families(status, status.stream)
         yield from _node_families(status.nodes)
+
+
+def _stream_families(status: Status, stream: StreamFigures) -> Iterator[Any]:
+    text = "What was predicted for rows before they were learnt."
+    scores = Gauge("pdtrain_progressive", text, labels=["metric", "rows"])
+    for rows, metrics in progressive_parts(status.progressive):
+        for name, score in metrics.items():
+            scores.add_metric([name, rows], score)
+    warnings = Gauge("pdtrain_data_warning", "Of recent rows.", labels=["kind", "column"])
+    for warning in status.warnings:
+        warnings.add_metric([warning.kind, warning.column or ""], 1)
+    yield from (scores, warnings)
+    lag = status.lag or Lag()
+    yield Gauge("pdtrain_lag_rows", "Rows that wait to be learnt.", value=lag.rows)
+    yield Gauge("pdtrain_lag_files", "Files that wait to be learnt.", value=lag.files)
+    yield Gauge("pdtrain_lag_seconds", "How long the oldest has waited.", value=lag.seconds)
+    yield Counter("pdtrain_late_files", "Files that came out of order.", value=stream.late_files)
+    yield Counter("pdtrain_lost_messages", "Kafka's that were gone.", value=stream.lost_messages)
 
 
 def _node_families(nodes: tuple[NodeStatus, ...]) -> Iterator[Any]:

@@ -9,9 +9,12 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
+from pdtrain.core.stream import progressive_parts
 from pdtrain.job.learning_curve import Point
 from pdtrain.job.status import Status
 from pdtrain.telemetry.timers import PSERVER_TIMERS, TRAINER_TIMERS
+
+_STREAM_FILE_BYTES, _STREAM_FILES = 16 << 20, 4
 
 
 class EventFile:
@@ -25,6 +28,8 @@ class EventFile:
         self._writer: Any = None
 
     def add(self, point: Point, status: Status) -> None:
+        if status.stream and self._writer:
+            self._rotate()
         if self._writer is None:
             self._folder.mkdir(exist_ok=True)
             self._writer = EventsWriter(str(self._folder / "events"), f".{os.getpid()}")
@@ -44,6 +49,15 @@ class EventFile:
         if self._writer:
             self._writer.close()
 
+    def _rotate(self) -> None:
+        """A stream keeps only its newest few files. Their names begin with their time."""
+        *older, newest = sorted(self._folder.iterdir()) or [self._folder]
+        if newest.stat().st_size > _STREAM_FILE_BYTES:
+            self._writer.close()
+            self._writer = None
+            for path in older[: -_STREAM_FILES + 2]:
+                path.unlink()
+
     def _start_at(self, step: int, time: float) -> None:
         """TensorBoard drops what it has read from this step on."""
         start = SessionLog(status=SessionLog.START)
@@ -55,6 +69,15 @@ def _scalars(point: Point, status: Status) -> dict[str, float | None]:
         metrics = (point.eval or {}).items()
         return {f"eval/{name}": value for name, value in metrics if not name.endswith("rows")}
     scalars = {"train/loss": point.loss, "train/examples_per_s": point.examples_per_s}
+    for rows, scores in progressive_parts(point.progressive):
+        scalars |= {
+            f"progressive_{rows}/{name}": x
+            for name, x in scores.items()
+            if not name.endswith("rows")
+        }
+    if lag := point.lag:
+        scalars |= {"lag/rows": lag.rows, "lag/seconds": lag.seconds}
+        scalars["train/warnings"] = len(point.warnings)
     for role, names in (("trainer", TRAINER_TIMERS), ("pserver", PSERVER_TIMERS)):
         timers = [node.vitals.recent_timers for node in status.nodes if node.identity.role == role]
         for name in names:

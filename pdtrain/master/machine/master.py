@@ -99,8 +99,10 @@ class Master:
             case ConnectionClosed(peer):
                 state.members.disconnect(peer)
                 self._decision_due = now
-            case LogChanged() if self._stream and self._stream.take_log(event):
-                self._decision_due = now
+            case LogChanged() if self._stream:
+                self._leave_waiting_untimed()
+                if self._stream.take_log(event):
+                    self._decision_due = now
             case Tick(wall) if now >= self._decision_due:
                 state.wall, self._decision_due = wall, now + TICK_SECONDS
                 return self._decide()
@@ -272,8 +274,6 @@ class Master:
             state.train_seconds += state.now - self._timed_until
             self._timed_until = state.now
         generation.lanes = lanes
-        if is_idle(state) and self._timed_until is not None:
-            self._timed_until = state.now
         if generation.loaded_at is None:
             generation.loaded_at = state.now
         data = state.recipe.data
@@ -282,6 +282,10 @@ class Master:
         elif state.bad_rows > (limit := data.bad_row_limit(state.spec.plan.rows)):
             example = next(lane.last_bad_row for lane in lanes if lane.bad_rows)
             self._changes.fail(too_many_bad_rows(example, limit, data.max_bad_share))
+
+    def _leave_waiting_untimed(self) -> None:
+        if self._timed_until is not None and (self.state.log is None or is_idle(self.state)):
+            self._timed_until = self.state.now
 
     def _evaluate(self, pservers: Sequence[PserverState]) -> None:
         state, record, generation = self.state, self.state.record, self.state.generation

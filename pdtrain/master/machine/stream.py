@@ -1,5 +1,6 @@
 """The master's decisions that only a stream needs."""
 
+from pdtrain.core.data_warning import MOST_WARNINGS
 from pdtrain.master.events import FollowLog, LogChanged
 from pdtrain.master.machine.changes import Changes
 from pdtrain.master.stream import policy
@@ -29,6 +30,7 @@ class StreamKeeper:
         state, record = self._state, self._state.record
         while self._notices:
             self._changes.note(self._notices.pop(0))
+        self._keep_new_warnings()
         if state.log and state.log.failure and state.generation.lanes and policy.is_idle(state):
             self._changes.fail(state.log.failure)
         if self._trimmed_for != record.catalog.head:
@@ -40,3 +42,14 @@ class StreamKeeper:
         if wanted != self._wanted:
             self._wanted = wanted
             self._changes.after_record.append(wanted)
+
+    def _keep_new_warnings(self) -> None:
+        """The first warning of each kind and column is news, and goes into the result."""
+        for warning in policy.warnings(self._state):
+            kept = self._state.record.warnings
+            is_new = all(
+                (each.kind, each.column) != (warning.kind, warning.column) for each in kept
+            )
+            if is_new and len(kept) < MOST_WARNINGS:
+                self._changes.update(warnings=(*kept, warning))
+                self._changes.note(str(warning))

@@ -13,6 +13,7 @@ from pdtrain.core.errors import PdtrainError, TransientError
 from pdtrain.core.stream import Backlog, Deletable, StreamFigures
 from pdtrain.data.input.stream.entries import Entry, StreamSource, plan_entry
 from pdtrain.data.input.stream.files import FileSource
+from pdtrain.data.input.stream.kafka.source import KafkaSource
 from pdtrain.job.directory import JobDir
 from pdtrain.job.record import read_term
 from pdtrain.job.stream.log import StreamLog
@@ -42,7 +43,7 @@ class Follower:
         self._has_news, self._is_closed = threading.Event(), False
         self._looks, self._fault = 0, ""
         self._deletable = Deletable()
-        self._look_at = self._rotate_at = self._report_at = 0.0
+        self._look_at = self._rotate_at = self._report_at = self._look_seconds = 0.0
         self._thread = threading.Thread(target=self._run, name="follower", daemon=True)
 
     def follow(self, wanted: FollowLog) -> None:
@@ -73,9 +74,11 @@ class Follower:
         try:
             self.log.catch_up()
             self._trim(wanted.start)
-            if time.monotonic() >= self._look_at:
+            if is_due := time.monotonic() >= self._look_at:
                 self._look()
-            self._log_entries(wanted.learnt)
+            if is_due or not self._fault:  # an entry that could not be logged must be found anew
+                self._log_entries(wanted.learnt)
+                self._looks, self._fault = self._looks + is_due, ""
         except (TransientError, OSError) as error:
             self._fault = str(error)
         except Superseded:
@@ -85,16 +88,17 @@ class Follower:
         self._publish(wanted.learnt, failure)
         if time.monotonic() >= self._rotate_at:
             self._rotate_at = time.monotonic() + _ROTATE_SECONDS
-            for path in (*self._job.log_files(), self._job.bad_rows):
+            for path in (*self._job.log_files(), self._job.bad_rows, self._job.metrics):
                 rotate(path)
 
     def _look(self) -> None:
         began = time.monotonic()
         self._look_at = began + 1.0  # if it fails
         self._source.look(self.log, time.time())
-        self._looks, self._fault = self._looks + 1, ""
         self._deletable = self._source.deletable(self.log)
-        pause = min((time.monotonic() - began) / _LISTING_SHARE, _LONGEST_PAUSE_SECONDS)
+        # One slow look, such as the first, says little of the next.
+        before, self._look_seconds = self._look_seconds, time.monotonic() - began
+        pause = min(min(before, self._look_seconds) / _LISTING_SHARE, _LONGEST_PAUSE_SECONDS)
         self._look_at = began + max(_POLL_SECONDS, pause)
 
     def _trim(self, start: int) -> None:
@@ -148,4 +152,4 @@ class Follower:
 
 
 def _source_of(recipe: Recipe) -> StreamSource:
-    return FileSource(recipe)
+    return KafkaSource(recipe) if recipe.data.is_kafka else FileSource(recipe)

@@ -1,7 +1,9 @@
 """What the master's machine concludes from a stream's log and its lanes' progress."""
 
 import collections
+from typing import Any
 
+from pdtrain.core.data_warning import MOST_WARNINGS, DataWarning
 from pdtrain.core.errors import too_many_in_stream
 from pdtrain.core.progress import entries_learnt
 from pdtrain.core.stream import Lag, lag_of
@@ -31,6 +33,20 @@ def lag(state: MasterState) -> Lag | None:
         return None
     unlearnt = max(0, log.figures.entries - learnt(state))
     return lag_of([*log.logged[max(0, len(log.logged) - unlearnt) :], log.unlogged], state.wall)
+
+
+def progressive(state: MasterState) -> dict[str, Any] | None:
+    """Return the first pserver's figures or, once the model is what the head holds, its."""
+    member = state.members.holder_of(state.record, "pserver-0")
+    is_live = state.generation.lanes and not (state.record.ending or state.head_is_current)
+    live = member.vitals.progressive if member and is_live else None
+    return live or state.record.catalog.head_progressive
+
+
+def warnings(state: MasterState) -> tuple[DataWarning, ...]:
+    """Return what the trainers say of the rows that they have lately read, each thing once."""
+    given = (each for member in state.members for each in member.vitals.warnings)
+    return tuple({(each.kind, each.column): each for each in given}.values())[:MOST_WARNINGS]
 
 
 def chain_has_room(catalog: Catalog, share: float) -> bool:

@@ -22,11 +22,12 @@ _GROUPED_ROW = np.dtype([("group", "<u8"), ("score", "<f4"), ("weight", "<f4"), 
 class _ScoreHistogram:
     """The weighted predictions for one label.
 
-    Up to 2 × QUANTILES distinct ones are exact. Beyond that, neighbours are joined into runs of
+    Up to 2 × `quantiles` distinct ones are exact. Beyond that, neighbours are joined into runs of
     equal weight, so the error is a share of the ranks, however narrow the predictions' range.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, quantiles: int) -> None:
+        self._quantiles = quantiles
         self._parts = [(np.empty(0, np.float32), np.empty(0, np.float64))]
         self._pending = 0
 
@@ -49,10 +50,10 @@ class _ScoreHistogram:
         scores = scores[order]
         starts = _run_starts(scores)
         scores, weights = scores[starts], np.add.reduceat(weights[order], starts)
-        if len(scores) > 2 * QUANTILES:
+        if len(scores) > 2 * self._quantiles:
             ends = np.cumsum(weights)
             # By the middle of its weight, so that a heavy tie stays alone, at its exact score.
-            starts = _run_starts(np.floor((ends - weights / 2) * (QUANTILES / ends[-1])))
+            starts = _run_starts(np.floor((ends - weights / 2) * (self._quantiles / ends[-1])))
             moments = np.add.reduceat(scores * weights, starts)
             weights = np.add.reduceat(weights, starts)
             scores = (moments / weights).astype(np.float32)
@@ -70,10 +71,10 @@ class _Encoded(msgspec.Struct, array_like=True):
 class MetricAccumulator:
     """One objective's sums and score histograms of some rows, from which its metrics follow."""
 
-    def __init__(self) -> None:
+    def __init__(self, quantiles: int = QUANTILES) -> None:
         self.rows = 0
         self._sums: dict[str, float] = {}
-        self._scores = (_ScoreHistogram(), _ScoreHistogram())  # of negatives, of positives
+        self._scores = [_ScoreHistogram(quantiles) for _ in range(2)]  # of negatives, of positives
         self._grouped: list[NDArray[np.void]] = []
         self._grouped_rows = 0
         self._halvings = 0  # a group is kept where its hash starts with this many zero bits

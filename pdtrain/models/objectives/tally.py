@@ -11,7 +11,7 @@ from pdtrain.core.arrays import F32x2
 from pdtrain.core.batch import Batch
 from pdtrain.core.builtin.metrics import Figures, nested_by_label
 from pdtrain.core.builtin.objectives import Target
-from pdtrain.models.objectives.metrics import MetricAccumulator
+from pdtrain.models.objectives.metrics import QUANTILES, MetricAccumulator
 from pdtrain.models.objectives.objective import Objective, objectives_of
 from pdtrain.recipe.schema import Recipe
 
@@ -22,9 +22,13 @@ class Tally:
     The same rows, added and merged in the same order, give the same result.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._parts = [(each, MetricAccumulator()) for each in objectives_of(recipe)]
+    def __init__(self, recipe: Recipe, quantiles: int = QUANTILES) -> None:
+        self._parts = [(each, MetricAccumulator(quantiles)) for each in objectives_of(recipe)]
         self._bad_rows = 0
+
+    @property
+    def rows(self) -> int:
+        return self._parts[0][1].rows
 
     @np.errstate(all="ignore")
     def add(self, predictions: F32x2, batch: Batch) -> None:

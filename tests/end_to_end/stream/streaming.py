@@ -1,5 +1,8 @@
 """Feeding a stream in a test."""
 
+from pdtrain.control.client import ask
+from pdtrain.job.directory import JobDir
+from pdtrain.protocol.messages import Stop
 from tests.support.site import write_clicks
 
 STREAM = {
@@ -20,9 +23,19 @@ def arrive(site, number, folder="in", rows=ROWS):
 
 
 def has_learnt(job, examples):
-    return job.when(lambda s: s.examples >= examples and s.lag and not s.lag.rows, "no lag")
+    return job.when(lambda s: s.examples >= examples and s.lag and not s.lag.seconds, "no lag")
 
 
-def stop(site, job, launcher):
-    site.run("stop", job)
+def has_saved(job, examples):
+    return job.when(lambda s: s.examples == examples and s.checkpoint_step == s.step, "a save")
+
+
+def kill(job, name):
+    job.when(lambda s: s.state == "running" and name in [n.identity.name for n in s.nodes])
+    [pid] = job.signal(name)
+    job.when(lambda _: job.pid(name) != pid, "a successor")
+
+
+def stop(job, launcher):
+    ask(JobDir.at(job), Stop())
     return launcher.finish(3)

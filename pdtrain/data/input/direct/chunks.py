@@ -15,7 +15,8 @@ class SplitChunk(NamedTuple):
     # Each row's place in its file, ascending: a byte of plain text, and else the row's number.
     offsets: I64
     parse: Callable[[I64], ParseResult]  # takes ascending indices, and is called once
-    bad_row: Callable[[int, str], BadRow]  # takes an index, and the reason
+    # It takes an index, and the reason. It gives None where a Kafka offset has no message.
+    bad_row: Callable[[int, str], BadRow | None]
     covered: Callable[[int], float]  # the share of the split that lies before an offset
 
 

@@ -55,7 +55,7 @@ class Stretch:
     rows: int = 0  # that were read
     kept: int = 0  # by the filter: the good rows, and the bad ones
     batches: list[Batch] = field(default_factory=list)  # the good rows, in order
-    bad: dict[int, BadRow] = field(default_factory=dict)  # by index among those kept
+    bad: dict[int, BadRow | None] = field(default_factory=dict)  # by index among those kept
     missed: Counter[Missed] = field(default_factory=Counter)
     covered: float = 0.0  # the share of the split
 

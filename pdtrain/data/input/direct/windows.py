@@ -97,7 +97,7 @@ class WindowReader:
                 if window.rows and stretches[at].kept != window.kept[at]:
                     raise FileChanged(path, "has changed")
 
-        if any(is_url(self._stamps[split.file].path) for split in task):
+        if not self._data.is_kafka and any(is_url(self._stamps[n.file].path) for n in task):
             _side_by_side(read_split, unfinished)
         else:
             for at in unfinished:
@@ -148,7 +148,9 @@ class WindowReader:
         for stretch in stretches:
             is_hole[first : first + stretch.kept] = not stretch.batches
             for index, row in stretch.bad.items():
-                is_hole[first + index], bad[int(positions[first + index])] = True, row
+                is_hole[first + index] = True
+                if row:
+                    bad[int(positions[first + index])] = row
             first += stretch.kept
         if len(holes := np.sort(positions[is_hole])):
             positions = positions[~is_hole]

@@ -67,10 +67,16 @@ class ArrivalWatcher:
         self._roots = [pattern_of(path, Listing()).folder for path in as_list(data.train)]
         self._sightings: dict[str, _Sighting] = {}  # of the new files, in order
         self._done: set[str] = set()  # folders that had their done-file before this listing
+        self._unclosed: set[str] = set()  # the files of other folders
+
+    @property
+    def first_new(self) -> str | None:
+        return next(iter(self._sightings), None)
 
     def waiting(self) -> list[Arrival]:
-        """Return each new file of the last listing, complete or not."""
-        return [Arrival([each.file], each.first_at) for each in self._sightings.values()]
+        """Return each new file of the last listing, complete or not, if it lacks no done-file."""
+        sightings = (each for path, each in self._sightings.items() if path not in self._unclosed)
+        return [Arrival([each.file], each.first_at) for each in sightings]
 
     def forget(self, files: list[DataFile]) -> None:
         for file in files:
@@ -121,11 +127,13 @@ class ArrivalWatcher:
         folders = {path: above(posixpath.dirname(path)) for path in self._sightings}
         was_done, self._done = self._done, self._with_done_file(set().union(*folders.values()))
         groups: dict[str, list[_Sighting]] = {}
+        self._unclosed.clear()
         for path, each in self._sightings.items():
             if folder := next((each for each in folders[path] if each in self._done), None):
                 groups.setdefault(folder, []).append(each)
             else:
                 self.incomplete = self.incomplete or posixpath.dirname(path)
+                self._unclosed.add(path)
         # The done-file says nothing of files that are added to its folder later.
         reopened = set().union(*map(above, old_folders))
         for folder, group in groups.items():

@@ -58,7 +58,7 @@ class FileSource:
         self._ready = collections.deque(self._watcher.arrivals(new, folders, wall))
         self.incomplete = self._watcher.incomplete
         waiting = [each for each in self._watcher.waiting() if each.files[0].size]
-        self._first_new = waiting[0].files[0].path if waiting else None
+        self._first_new = self._watcher.first_new
         since = min((each.since for each in waiting), default=wall)
         self._backlog = Backlog(since, len(waiting), sum(each.files[0].size for each in waiting))
 
@@ -66,13 +66,13 @@ class FileSource:
         if not self._ready:
             return None
         (files, since), mark, backlog = self._ready.popleft(), log.mark, self._backlog
-        self._watcher.forget(files)
         # Another master may have logged them since the last look.
         if any(name_hash(file.path) in log.kept_files for file in files) or not (
             stamps := self._stamps(files)
         ):
             self._ready.clear()
             return None
+        self._watcher.forget(files)
         size, rows = sum(each.size for each in stamps), sum(each.rows for each in stamps)
         self._rows_per_byte = rows / size
         oldest = self._ready[0].since if self._ready else backlog.since

@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from pdtrain.core.errors import recipe_error
 from pdtrain.core.host.clock import polling
 from pdtrain.data.formats.detect import detect_format
 from pdtrain.data.input.stream.arrivals import ArrivalWatcher, list_followed, skipped_by
+from pdtrain.data.input.stream.kafka.sample import write_sample
 from pdtrain.data.io.listing import DataFile, existing_files, one_listing
 from pdtrain.data.io.natural_sort import natural_order
 from pdtrain.data.io.paths import as_list
@@ -29,9 +32,15 @@ def on_first_entry(recipe: Recipe, say: Callable[[str], None] | None = None) -> 
     data = recipe.data
     with one_listing() as listing:
         if (key := tuple(as_list(data.train))) not in listing.first_entries:
-            listing.first_entries[key] = _first_files(data, say)
+            if data.is_kafka:
+                folder = listing.temporary.enter_context(TemporaryDirectory(prefix="pdtrain-"))
+                listing.first_entries[key] = [write_sample(data, Path(folder), say)]
+            else:
+                listing.first_entries[key] = _first_files(data, say)
         train = listing.first_entries[key]
-    data = replace(data, train=train, skip=[], follow=False, done_file=None, start_after=None)
+    data = replace(
+        data, train=train, skip=[], follow=False, done_file=None, start_after=None, kafka=None
+    )
     return replace(recipe, data=data)
 
 

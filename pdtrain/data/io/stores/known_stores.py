@@ -42,6 +42,7 @@ class Listing:
     searches: dict[str, list[str]] = field(default_factory=dict)
     snapshots: dict[tuple[str, int | None], Any] = field(default_factory=dict)  # of Delta tables
     first_entries: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # of streams
+    temporary: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
     ranges: dict[tuple[DataFile, int, int], bytes] = field(default_factory=dict)
     _stores: dict[tuple[object, ...], Store] = field(default_factory=dict)
     _formats: dict[str, TableFormat | None] = field(default_factory=dict)
@@ -81,6 +82,7 @@ def one_listing() -> Iterator[Listing]:
         return
     _current.append(listing := Listing())
     try:
-        yield listing
+        with listing.temporary:
+            yield listing
     finally:
         _current.clear()

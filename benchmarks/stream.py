@@ -1,0 +1,132 @@
+"""A stream: its speed on a backlog, and its memory and job directory over 10,000 files.
+
+The backlog is the standard workload in files of 50,000 rows, several times over. A batch job reads
+the same files with the `direct` reader. The 10,000 files have 200 rows each and repeat, so the
+model stops growing. They arrive 250 at a time, and are either kept or deleted as `stat` allows.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+from harness import (
+    Figures,
+    launching,
+    medians,
+    pdtrain,
+    running,
+    side_by_side,
+    status_when,
+    train,
+    workload,
+)
+
+from pdtrain.job.directory import JobDir
+from pdtrain.job.status import Status
+from pdtrain.monitor.deletable import deletable_files
+
+BACKLOG_FILES, BACKLOG_ROWS = {"lr": 200, "dnn": 60}, 50_000
+FILES, ROWS, BURST = 10_000, 200, 250
+DISTINCT_FILES = 20
+
+
+def _pieces(work: Path, rows: int) -> list[Path]:
+    folder = work / f"pieces-{rows}"
+    if not folder.exists():
+        parts = sorted((workload(work) / "train").iterdir())
+        lines = [line for part in parts for line in part.read_bytes().splitlines(keepends=True)]
+        (partial := work / "partial").mkdir(exist_ok=True)
+        for number in range(DISTINCT_FILES):
+            (partial / str(number)).write_bytes(b"".join(lines[number * rows :][:rows]))
+        partial.rename(folder)
+    return sorted(folder.iterdir())
+
+
+def _empty_folder(work: Path) -> Path:
+    shutil.rmtree(folder := work / "incoming", ignore_errors=True)
+    folder.mkdir()
+    return folder
+
+
+def _arrive(folder: Path, pieces: list[Path], numbers: range) -> None:
+    for number in numbers:
+        os.link(pieces[number % len(pieces)], folder / f"part-{number}.tsv")
+
+
+@contextlib.contextmanager
+def _stream(work: Path, folder: Path, **settings: object) -> Iterator[JobDir]:
+    settings |= {"data__train": str(folder), "data__eval": [], "data__follow": True}
+    command, job = launching(work, work, data__settle="0s", **settings)
+    with open(work / "launch.log", "w") as log, running(command, stderr=log) as launcher:
+        yield job
+        pdtrain("stop", job.path)
+        assert launcher.wait() == 3
+
+
+def _has_learnt(job: JobDir, examples: int) -> Status:
+    return status_when(job, lambda status: status.examples >= examples)
+
+
+def _backlog(work: Path, kind: str, follow: bool) -> Callable[[], Figures]:
+    def once() -> Figures:
+        folder, files = _empty_folder(work), BACKLOG_FILES[kind]
+        _arrive(folder, _pieces(work, BACKLOG_ROWS), range(files))
+        if not follow:
+            settings = {"data__train": str(folder), "data__eval": [], "data__reader": "direct"}
+            return train(work, work, model__kind=kind, **settings)
+        with _stream(work, folder, model__kind=kind) as job:
+            _has_learnt(job, files * BACKLOG_ROWS)
+        result = json.loads(job.result.read_text())
+        return {"samples_per_s": result["examples_per_s"], "steps": result["steps"]}
+
+    return once
+
+
+def _bytes_in(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                total += os.stat(os.path.join(parent, name)).st_size
+    return total
+
+
+def _growth(work: Path, deletes: bool) -> Figures:
+    """Compare the median of the last fifth of the files with that of the second."""
+    folder, pieces, samples = _empty_folder(work), _pieces(work, ROWS), []
+    with _stream(work, folder, checkpoint__every="1s") as job:
+        for count in range(BURST, FILES + 1, BURST):
+            _arrive(folder, pieces, range(count - BURST, count))
+            _has_learnt(job, count * ROWS)
+            status = status_when(job, lambda now: now.checkpoint_step == now.step)
+            nodes = {n.identity.name: psutil.Process(n.identity.pid) for n in status.nodes}
+            sample = {f"{name} MiB": each.memory_info().rss for name, each in nodes.items()}
+            sample["job directory MiB"] = _bytes_in(job.path)
+            samples.append({name: size / 2**20 for name, size in sample.items()})
+            for path in deletable_files(job) if deletes else ():
+                os.remove(path)
+    assert status.stream.files == FILES and not status.recoveries
+    fifth = len(samples) // 5
+    early, late = medians(samples[fifth : 2 * fifth]), medians(samples[-fifth:])
+    growth = {name: late[name] / early[name] for name in early}
+    directory = growth.pop("job directory MiB")
+    return {
+        "early": early,
+        "late": late,
+        "memory": max(growth.values()),
+        "job directory": directory,
+    }
+
+
+def run(work: Path) -> Figures:
+    contenders = {
+        f"{kind} {'stream' if follow else 'batch'}": _backlog(work, kind, follow)
+        for kind in BACKLOG_FILES
+        for follow in (False, True)
+    }
+    speeds = side_by_side(contenders, runs=5)
+    return speeds | {"deleted": _growth(work, True), "kept": _growth(work, False)}

@@ -1,0 +1,1 @@
+"""A stream of the messages of a Kafka topic, each of which is one row."""
