@@ -200,7 +200,7 @@ def measure(job: JobDir, server: psutil.Process, feed: Feed, burst: list[str]) -
         bursts.append(through_a_burst(server, feed, burst))
     *deltas, figures["full checkpoint"] = bursts
     figures["large deltas"] = {name: max(each[name] for each in deltas) for name in deltas[0]}
-    return figures | {"longest_delay_s": max(feed.delays), "failures": Connection.failures}
+    return figures | {"failures": Connection.failures}
 
 
 def run(work: Path, keys: int = KEYS) -> Figures:
@@ -221,7 +221,10 @@ def run(work: Path, keys: int = KEYS) -> Figures:
     with running(command, stderr=subprocess.DEVNULL):
         until(lambda: job.exists() and read_catalog(job).head_counts[1] >= examples)
         began = time.monotonic()
-        with subprocess.Popen(serving, stdout=subprocess.PIPE, text=True) as server:
+        with (
+            open(work / "serve.log", "w") as log,
+            subprocess.Popen(serving, stdout=subprocess.PIPE, stderr=log, text=True) as server,
+        ):
             try:
                 port = int(server.stdout.readline().rpartition(":")[2])
                 figures = {"start_s": time.monotonic() - began}

@@ -168,7 +168,10 @@ TARGETS = {
         Target("MB to retrieve among a million items", at("retrieve", "peak_rss_mb"), most=1500),
     ],
     "serve": [
-        Target("seconds from a file to its serving, longest", at("longest_delay_s"), most=5),
+        *(
+            Target(f"{phase}: seconds until served, longest", at(phase, "longest_delay_s"), most=5)
+            for phase in ("small files", "large deltas", "full checkpoint")
+        ),
         Target("one-row requests/s of one worker", at("one row", "requests_per_s"), least=2000),
         Target("500 candidates as columns, ms at p99", at("columns", "p99_ms"), most=10),
         Target("500 candidates as rows, ms at p99", at("rows", "p99_ms"), most=10),

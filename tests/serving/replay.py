@@ -59,18 +59,22 @@ def predictions_of(checkpoint):
     return model.step, model.predict(ROWS, shared={"price": 0.5})
 
 
+def move_head(path, number):
+    record, entries = JobDir.at(path).record_file(), read_catalog(JobDir.at(path)).entries
+    record.read()
+    record.write(msgspec.json.encode(Record(catalog=Catalog(entries, number))))
+
+
 class Replay:
     """A copy of such a job."""
 
     def __init__(self, original, folder):
-        self.path, self._original = shutil.copytree(original, folder / "live"), original
+        self.path, self._original = shutil.copytree(original, folder / "job"), original
         self.entries = read_catalog(JobDir.at(original)).entries
         self.move_head(1)
 
     def move_head(self, number):
-        record = JobDir.at(self.path).record_file()
-        record.read()
-        record.write(msgspec.json.encode(Record(catalog=Catalog(self.entries, number))))
+        move_head(self.path, number)
 
     def checkpoint(self, number):
         return self.path / "checkpoints" / f"{number:06d}"

@@ -85,6 +85,13 @@ def test_a_damaged_delta_is_refused_and_the_last_good_model_stays(replay, name):
     move(model, replay, 6)
 
 
+def test_a_delta_that_leaves_another_number_of_rows_is_not_trusted(replay):
+    model = pdtrain.load(replay.path)
+    table = model._weights.tables["users"]
+    table.remove(table.keys_at(np.arange(table.places)))
+    move(model, replay, 2)
+
+
 def test_the_model_stays_while_its_job_is_away(replay, tmp_path):
     model = pdtrain.load(replay.path)
     replay.path.rename(tmp_path / "away")

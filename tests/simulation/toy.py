@@ -154,7 +154,7 @@ class Model:
             [[(key, gradient, [r for r in rows if r % KEYS == key]) for key in keys]]
             for (keys,) in by_pserver
         ]
-        return ComputedPush(pushes, 1.0, 1.0, bytes(batch.content) if self.is_stream else b"")
+        return ComputedPush(pushes, 1.0, 1.0, bytes(rows) if self.is_stream else b"")
 
     def encode(self, push, pull):
         return [

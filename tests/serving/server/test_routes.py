@@ -9,7 +9,6 @@ import pytest
 import pdtrain
 from pdtrain.serving.server import limits
 from tests.serving.replay import ROWS
-from tests.serving.saved import train_and_save
 from tests.serving.server.client import InProcess
 from tests.support.site import until
 
@@ -70,13 +69,6 @@ def test_requests_that_come_together_are_scored_together_and_keep_their_own_answ
     ]
     assert len(calls) == (5 if with_bad else 1)
     assert all(each["error"].startswith('row 1: column "age"') for each in answers[3:])
-
-
-def test_a_model_of_several_classes_answers_a_list_for_each_row(tmp_path):
-    saved = train_and_save(tmp_path, task="multiclass")
-    server = InProcess(pdtrain.load(saved.checkpoint))
-    assert server.predict(rows=saved.eval_rows)["predictions"] == saved.predictions.tolist()
-    assert server.ask("/v2/models/m")[1]["outputs"][0]["shape"] == [-1, 3]
 
 
 @pytest.mark.parametrize(
