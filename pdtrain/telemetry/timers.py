@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 import msgspec
 
@@ -38,14 +39,14 @@ Summaries = dict[str, TimerSummary]
 class _Interval:
     """One timer's samples between two heartbeats."""
 
-    def __init__(self, samples: list[float], end: float) -> None:
-        import numpy as np  # `stat` imports this module too, and has no time for numpy
+    def __init__(self, samples: Any, end: float) -> None:
+        import numpy as np
 
-        indexes = np.floor(np.log2(np.array(samples) + 1e-9) * _BINS_PER_OCTAVE).astype(int)
+        indexes = np.floor(np.log2(samples + 1e-9) * _BINS_PER_OCTAVE).astype(int)
         counts = np.bincount(indexes - (lowest := indexes.min()))
         filled = counts.nonzero()[0]
         self.bins = dict(zip((filled + lowest).tolist(), counts[filled].tolist(), strict=True))
-        self.total, self.longest, self.end = sum(samples), max(samples), end
+        self.total, self.longest, self.end = float(samples.sum()), float(samples.max()), end
 
 
 class _Histogram:
@@ -94,18 +95,17 @@ class _Timer:
 class _Section:
     """Times a `with` block. One thread at a time may be inside it."""
 
-    __slots__ = ("_name", "_samples", "_start", "_timers")
+    __slots__ = ("_add", "times")
 
-    def __init__(self, timers: "Timers", name: str, samples: list[float]) -> None:
-        self._timers, self._name, self._samples, self._start = timers, name, samples, 0.0
+    def __init__(self) -> None:
+        self.times: list[float] = []  # the start and the end of each
+        self._add = self.times.append
 
     def __enter__(self) -> None:
-        self._start = time.perf_counter()
+        self._add(time.perf_counter())
 
-    def __exit__(self, *_: object) -> None:
-        self._samples.append(length := time.perf_counter() - self._start)
-        if self._timers.is_tracing:
-            self._timers.add_to_trace(self._name, self._start, length)
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._add(time.perf_counter())
 
 
 class Timers:
@@ -119,52 +119,71 @@ class Timers:
     def __init__(self, enabled: bool = True, always: Sequence[str] = ()) -> None:
         self.enabled = enabled
         self.is_tracing = False
-        self._lap_start = time.perf_counter()
-        self._laps: dict[str, list[float]] = collections.defaultdict(list)
-        self._sections: dict[str, list[float]] = collections.defaultdict(list)
+        self._laps: list[Any] = ["", time.perf_counter()]  # a name, then the time of its end
+        self._add_lap = self._laps.extend if enabled else collections.deque[Any](maxlen=0).extend
+        self._sections: list[tuple[str, _Section]] = []
         self._timers = collections.defaultdict(_Timer, {n: _Timer() for n in always if enabled})
         self._trace: list[TraceEvent] = []
         self._summing = threading.Lock()
 
     def lap(self, name: str) -> None:
         """Give the time since the last lap to `name`."""
-        if self.enabled:
-            start, self._lap_start = self._lap_start, time.perf_counter()
-            self._laps[name].append(self._lap_start - start)
-            if self.is_tracing:
-                self.add_to_trace(name, start, self._lap_start - start)
+        self._add_lap((name, time.perf_counter()))
 
     def timed(self, name: str) -> AbstractContextManager[None]:
-        """Return a context manager that can be kept and entered again and again."""
-        return (
-            _Section(self, name, self._sections[name]) if self.enabled else contextlib.nullcontext()
-        )
+        """Return a context manager that is to be kept, and entered again and again."""
+        if not self.enabled:
+            return contextlib.nullcontext()
+        self._sections.append((name, section := _Section()))
+        return section
 
     def start_trace(self) -> None:
+        self.summaries()
         self._trace, self.is_tracing = [], True
 
-    def add_to_trace(self, name: str, start: float, length: float) -> None:
-        if len(self._trace) < MAX_TRACE_EVENTS:
-            self._trace.append((name, start, length))
-
     def end_trace(self) -> list[TraceEvent]:
+        self.summaries()
         events, self._trace, self.is_tracing = self._trace, [], False
         to_unix = time.time() - time.perf_counter()
+        events.sort(key=lambda event: event[1] + event[2])
         return [(name, start + to_unix, length) for name, start, length in events]
 
     def summaries(self) -> tuple[Summaries, Summaries]:
         """Return each timer over the whole run, and over the last seconds."""
         with self._summing:
             now = time.perf_counter()
-            for pending in (self._laps, self._sections):
-                for name, samples in list(pending.items()):
-                    if count := len(samples):
-                        interval = _Interval(samples[:count], now)
-                        del samples[:count]  # another thread may have appended since
-                        if pending is self._laps and "/" in name:
-                            self._timers[name.partition("/")[0]].add(interval)
-                        self._timers[name].add(interval)
+            self._sum_laps(now)
+            for name, section in self._sections.copy():
+                if count := len(section.times) // 2 * 2:  # another thread may be appending
+                    self._sum([name], section.times[:count:2], section.times[1:count:2], now)
+                    del section.times[:count]
             return (
                 {name: timer.whole() for name, timer in self._timers.items()},
                 {name: timer.recent(now) for name, timer in self._timers.items()},
             )
+
+    def _sum_laps(self, now: float) -> None:
+        import numpy as np  # `stat` imports this module too, and has no time for numpy
+
+        count = len(self._laps)
+        names, times = self._laps[2:count:2], np.array(self._laps[1:count:2])
+        del self._laps[: count - 2]
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        owners = np.fromiter(map(numbers.__getitem__, names), int, len(names))
+        for name, number in numbers.items():
+            wholes = [name.partition("/")[0]] if "/" in name else []
+            self._sum(
+                [*wholes, name], times[:-1][owners == number], times[1:][owners == number], now
+            )
+
+    def _sum(self, names: list[str], starts: Any, ends: Any, now: float) -> None:
+        """The last of `names` is the timer itself, and any other one that it is a part of."""
+        import numpy as np
+
+        lengths = np.subtract(ends, starts)
+        interval = _Interval(lengths, now)
+        for name in names:
+            self._timers[name].add(interval)
+        if self.is_tracing:
+            events = zip(itertools.repeat(names[-1]), map(float, starts), lengths.tolist())
+            self._trace += itertools.islice(events, MAX_TRACE_EVENTS - len(self._trace))
