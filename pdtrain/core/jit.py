@@ -24,7 +24,7 @@ from numba.extending import register_jitable
 
 from pdtrain.core.arrays import ArraySpec
 from pdtrain.core.host.cache import ensure_writable, user_caches
-from pdtrain.core.host.locks import locked_if_possible
+from pdtrain.core.host.locks import is_locked, locked_if_possible
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -51,7 +51,7 @@ class Kernel:
             if self._compiled is None:
                 parameters = inspect.signature(self.py_func, eval_str=True).parameters.values()
                 signature = tuple(_numba_type(parameter.annotation) for parameter in parameters)
-                with _cache_for(self.py_func.__module__) as cache:
+                with _cache_for(self.py_func) as cache:
                     self._compiled = numba.njit([signature], cache=cache, **_OPTIONS)(self.py_func)
         assert self._compiled is not None
         return self._compiled
@@ -74,8 +74,28 @@ def inline(function: Function) -> Function:
 
 def load_all() -> None:
     """Compile or load every kernel of the modules imported so far."""
+    for each in _not_taken(_kernels):
+        each.load()
     for each in _kernels:
         each.load()
+
+
+def help_to_compile() -> None:
+    """Compile into the cache the kernels that no other process is at. Those of data come last."""
+    for each in _not_taken(sorted(_kernels, key=lambda each: ".data." in each.py_func.__module__)):
+        each.load()
+
+
+def has_cache() -> bool:
+    return _cache_root() is not None
+
+
+def _not_taken(kernels: list[Kernel]) -> Iterator[Kernel]:
+    for each in kernels:
+        with contextlib.suppress(OSError):  # a file system without locks
+            if (lock := _lock_of(each.py_func)) and is_locked(lock):
+                continue
+        yield each
 
 
 def on_first_compilation(notify: Callable[[], None]) -> None:
@@ -101,20 +121,25 @@ def _numba_type(annotation: Any) -> Any:
     return numba.from_dtype(np.dtype(annotation))
 
 
+def _lock_of(function: Callable[..., Any]) -> Path | None:
+    """Return the path of a kernel's lock, which lies in its module's cache folder."""
+    root, module = _cache_root(), function.__module__
+    return root and root / f"{module}-{_source_stamp(module)}" / f"{function.__name__}.lock"
+
+
 @contextlib.contextmanager
-def _cache_for(module: str) -> Iterator[bool]:
-    """Point numba at this module's cache folder, locked: numba's own index has no lock."""
-    root = _cache_root()
+def _cache_for(function: Callable[..., Any]) -> Iterator[bool]:
+    """Point numba at a kernel's cache folder, locked: numba's own index has no lock."""
+    lock = _lock_of(function)
     with contextlib.ExitStack() as stack:
-        _compiling.append(module)
+        _compiling.append(function.__name__)
         stack.callback(_compiling.pop)
-        if root is not None:
-            folder = root / f"{module}-{_source_stamp(module)}"
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(locked_if_possible(folder / "lock"))
+        if lock is not None:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked_if_possible(lock))
             stack.callback(setattr, numba.config, "CACHE_DIR", numba.config.CACHE_DIR)
-            numba.config.CACHE_DIR = str(folder)
-        yield root is not None
+            numba.config.CACHE_DIR = str(lock.parent)
+        yield lock is not None
 
 
 @functools.cache

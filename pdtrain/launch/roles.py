@@ -29,13 +29,17 @@ def run_role(
     return run_node(role, import_role, job, index, endpoint, sidecar)
 
 
+def import_roles() -> None:
+    for name in _ROLE_CLASSES.values():
+        pkgutil.resolve_name(name)
+
+
 def warm_up(recipe: Recipe) -> None:
     """Import the roles and load their kernels, once, before any node needs them."""
     from pdtrain.models.objectives.objective import objectives_of
     from pdtrain.tables.table import import_kernels
 
-    for name in _ROLE_CLASSES.values():
-        pkgutil.resolve_name(name)
+    import_roles()
     codec_for(recipe.cluster.wire)
     import_kernels(recipe)
     objectives_of(recipe)

@@ -59,7 +59,9 @@ def launch(
     announce_compilation()
     from pdtrain.job.directory import JobDir
     from pdtrain.job.result import read_result
+    from pdtrain.launch.compile_ahead import compiling_ahead
     from pdtrain.launch.launcher import launcher_for
+    from pdtrain.launch.roles import warm_up
     from pdtrain.prepare.new_job import default_job, prepare_new_job
     from pdtrain.prepare.resume import prepare_resume
 
@@ -68,8 +70,10 @@ def launch(
         launcher_for(job, asked).check(dry_run=dry_run)
     prepare = prepare_resume if job.exists() else prepare_new_job
     with result_as_json(job) if as_json else contextlib.nullcontext():
-        with WarningLog(say_warning) as log:
+        with compiling_ahead(), WarningLog(say_warning) as log:
             prepared = prepare(asked, job, source, say, dry_run=dry_run, only_tables=only_tables)
+            if not dry_run and prepared.how != "finished":
+                warm_up(prepared.recipe)
         if dry_run:
             _show_plan(prepared)
             show(launcher_for(job, prepared.recipe).describe())
