@@ -22,7 +22,6 @@ from pdtrain.job.spec import JobSpec, checkpoint_at, checkpoints_folder, write_s
 from pdtrain.job.stream.log import begin_forked_log
 from pdtrain.models.network import Network
 from pdtrain.prepare.carry.compare_source import SourceComparison
-from pdtrain.prepare.carry.source_eval import score_source
 from pdtrain.prepare.checks import EvalData
 from pdtrain.prepare.initial_model import InitialModel
 from pdtrain.prepare.prepared import Say
@@ -109,6 +108,8 @@ def settle_job(
     position, first_step = (initial.position, initial.first_step) if initial else (None, 0)
     recipe = with_end_step(recipe, train.plan.rows, position, first_step)
     if earlier and origin:
+        from pdtrain.prepare.carry.source_eval import score_source
+
         metrics, digest = score_source(earlier, recipe, evaluation, say), earlier.digest()
         origin = replace(
             origin, digest=digest, eval=metrics, eval_digest=eval_digest(evaluation.stamps)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 
 from pdtrain.check.model import dense_layout
-from pdtrain.check.pretrained import PretrainedVectors, open_pretrained
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.arrays import F32x2
 from pdtrain.core.progress import Position, Progress
@@ -19,12 +19,14 @@ from pdtrain.models.network import Network
 from pdtrain.prepare.carry.inputs import describe_changes, warn_of_early_effects
 from pdtrain.prepare.carry.layers import carry_layers
 from pdtrain.prepare.prepared import Say
-from pdtrain.prepare.pretrained import with_vectors
 from pdtrain.prepare.source import checked_against, origin_of
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.memory.layout import RowLayout
 from pdtrain.tables.row_chunks import RowChunk, aged, without_vectors
 from pdtrain.telemetry.timers import Timers
+
+if TYPE_CHECKING:
+    from pdtrain.check.pretrained import PretrainedVectors
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,16 @@ class InitialModel:
     source: Checkpoint | None = None  # what it is read from
     origin: Origin | None = None
     first_step: int = 0  # of the job's schedule
-    pretrained: Sequence[PretrainedVectors] = ()  # which `tables` takes vectors from
+    pretrained: Sequence["PretrainedVectors"] = ()  # which `tables` takes vectors from
 
 
 def with_pretrained(recipe: Recipe, model: InitialModel | None, say: Say) -> InitialModel | None:
     """Add the vectors of `tables.NAME.init` to a model, or to a random one."""
     if not any(table.init for table in recipe.tables.values()):
         return model
+    from pdtrain.check.pretrained import open_pretrained
+    from pdtrain.prepare.pretrained import with_vectors
+
     pretrained = open_pretrained(recipe)
     if model is None:
         empty = dict.fromkeys(recipe.tables, ())
