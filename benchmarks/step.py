@@ -1,4 +1,4 @@
-"""Each built-in model beside release 0.1.0, a trainer's threads, and the first launch."""
+"""Each built-in model beside release 0.1.0, a trainer's threads, two hosts, the first launch."""
 
 import functools
 import shutil
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness import Figures, side_by_side, train, workload
 from release import RELEASE, ROOT, Tree, check_out
+from two_hosts import train_on_two_hosts
 
 RUNS = 5
 CASES: dict[str, Figures] = {
@@ -34,6 +35,9 @@ def run(work: Path) -> Figures:
         for suffix, tree in trees.items():
             job = functools.partial(train, tree.work, data, env=tree.env, **settings)
             contenders[name + suffix] = job
+    for suffix, tree in trees.items():
+        job = functools.partial(train_on_two_hosts, tree.work, workload(work), tree.env)
+        contenders["two hosts" + suffix] = job
     one_lane = functools.partial(contenders["dnn"], cluster__trainers=1)
     contenders["1 thread"] = functools.partial(one_lane, cluster__trainer_threads=1)
     contenders["2 threads"] = functools.partial(one_lane, cluster__trainer_threads=2)

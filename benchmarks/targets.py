@@ -116,6 +116,7 @@ TARGETS = {
         ),
         *_against_release("wide dnn", 1),
         Target("one lane, two threads ÷ one", ratio("2 threads", "1 thread"), least=1.4),
+        Target("dnn over CURVE ÷ 0.1.0's", ratio("two hosts", "two hosts, 0.1.0"), least=1.3),
         Target("seconds of a first launch", at("first launch", "wall_s"), most=25),
     ],
     "scale": [
