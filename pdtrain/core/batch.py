@@ -68,13 +68,13 @@ class Batch:
 
     def rows(self, start: int, stop: int) -> "Batch":
         """Return some of the good rows."""
-        stop = min(stop, len(self))
+        stop = min(stop, count := len(self.labels))
         if len(self.offsets):
-            slots = (len(self.offsets) - 1) // len(self)
+            slots = (len(self.offsets) - 1) // count
             offsets = self.offsets[start * slots : stop * slots + 1]
             keys, offsets = slice(offsets[0], offsets[-1]), offsets - offsets[0]
         else:
-            slots = len(self.keys) // len(self)
+            slots = len(self.keys) // count
             keys, offsets = slice(start * slots, stop * slots), self.offsets
         rows = slice(start, stop)
         return Batch(

@@ -1,23 +1,22 @@
 """The distinct keys of a batch, table by table, and where each key of the batch is among them."""
 
-from dataclasses import dataclass
-
+import msgspec
 import numpy as np
 
 from pdtrain.core.arrays import I64, U32, U64, F32In, F32x2, I32In, I64In, U64In
 from pdtrain.core.batch import Batch
 from pdtrain.core.buckets import BUCKET_SHIFT, BUCKETS, SPREAD
+from pdtrain.core.intrinsics.pointers import cast_to, row_of
 from pdtrain.core.jit import inline, kernel
 from pdtrain.recipe.schema import Recipe
 
 _NO_CLICKS = np.empty(0, np.float32)
 _ONE = np.uint64(1)
-_CLICK = 1 << 32  # a key's packed count is shows + clicks × this
+_CLICK = 1 << 32
 ANY_LENGTH = 1 << 31  # the `max_length` of an embedding that has none
 
 
-@dataclass(slots=True)
-class TableKeys:
+class TableKeys(msgspec.Struct, gc=False):
     """A batch's distinct keys of one table, with their counts."""
 
     keys: U64  # distinct, by bucket, and so grouped by the pserver that owns them
@@ -25,8 +24,7 @@ class TableKeys:
     counts: F32x2  # show and click
 
 
-@dataclass(slots=True)
-class Lookup:
+class Lookup(msgspec.Struct, gc=False):
     """The distinct keys of a batch, and the index of each of the batch's keys among them.
 
     Both lists are in the order of `recipe.tables`. No array is shared with another lookup.
@@ -53,7 +51,6 @@ class LookupBuilder:
 
     def _reserve(self, keys: int) -> None:
         self._firsts = np.empty(keys, np.uint32)
-        self._packed_counts = np.empty(keys, np.int64)
         self._hash_map = np.empty(2 << keys.bit_length(), np.uint32)
 
     def lookup(self, batch: Batch, pservers: int) -> Lookup:
@@ -66,7 +63,7 @@ class LookupBuilder:
             index, splits = np.empty(size, np.uint32), np.empty(pservers + 1, np.int64)
             keys, counts = _dedupe(
                 batch.keys, batch.offsets, len(batch), self._slot_count, slots, lengths, clicks,
-                self._hash_map, self._firsts, self._packed_counts, index, splits,
+                self._hash_map, self._firsts, index, splits,
             )  # fmt: skip
             found.tables.append(TableKeys(keys, splits.tolist(), counts))
             found.indexes.append(index)
@@ -112,7 +109,6 @@ def _dedupe(
     clicks: F32In,
     hash_map: U32,
     firsts: U32,
-    packed_counts: I64,
     index: U32,
     splits: I64,
 ) -> tuple[U64, F32x2]:
@@ -129,10 +125,8 @@ def _dedupe(
     # `hash_map` leads to where a key first occurs. An empty entry reads as the key's own position,
     # so old and new keys end the probe alike: the CPU could not predict a branch between them.
     hash_map[: 1 << bits] = 0xFFFFFFFF
-    packed_counts[: len(keys)] = 0
     count = np.uint64(0)
     for row in range(rows):
-        packed = 1 + _CLICK if len(clicks) and clicks[row] > 0.5 else 1
         for each in range(runs):
             start, stop = key_range(offsets, row * slot_count + slots[each], run, lengths[each])
             for at in range(np.uint64(start), np.uint64(stop)):
@@ -142,7 +136,6 @@ def _dedupe(
                     entry = (entry + _ONE) & mask
                 hash_map[entry] = index[at] = min(hash_map[entry], np.uint32(at))
             for at in range(np.uint64(start), np.uint64(stop)):
-                packed_counts[index[at]] += packed
                 firsts[count] = at
                 count += np.uint64(index[at] == at)
 
@@ -155,16 +148,22 @@ def _dedupe(
     for pserver in range(len(splits)):
         splits[pserver] = next_ranks[-(-pserver * BUCKETS // (len(splits) - 1))]
     distinct = np.empty(splits[-1], np.uint64)
-    counts = np.empty((splits[-1], 2), np.float32)
+    counts = np.zeros((splits[-1], 2), np.float32)
+    tallies = cast_to(row_of(counts, 0), np.int64)  # shows + clicks × 2^32, until the end
     for number in range(count):
         first = firsts[number]
-        key, packed = keys[first], packed_counts[first]
+        key = keys[first]
         rank = hash_map[first] = next_ranks[_bucket(key)]
         next_ranks[_bucket(key)] = rank + 1
-        distinct[rank], counts[rank, 0], counts[rank, 1] = key, packed & (_CLICK - 1), packed >> 32
+        distinct[rank] = key
     for row in range(rows):
+        tally = 1 + _CLICK if len(clicks) and clicks[row] > 0.5 else 1
         for each in range(runs):
             start, stop = key_range(offsets, row * slot_count + slots[each], run, lengths[each])
             for at in range(np.uint64(start), np.uint64(stop)):
-                index[at] = hash_map[index[at]]
+                rank = index[at] = hash_map[index[at]]
+                tallies[rank] += tally
+    halves, floats = cast_to(tallies, np.int32), row_of(counts, 0)
+    for at in range(2 * len(counts)):
+        floats[at] = halves[at]
     return distinct, counts

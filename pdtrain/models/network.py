@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import msgspec
 import numpy as np
 
 from pdtrain.core.arrays import F32, F32In, F32x2
@@ -25,8 +25,7 @@ if TYPE_CHECKING:
 _LARGEST = np.finfo(np.float32).max
 
 
-@dataclass(slots=True)
-class PulledParameters:
+class PulledParameters(msgspec.Struct, gc=False):
     """The parameters that one batch needs: the rows of its keys, and all dense ones."""
 
     rows: list[F32x2]  # per table, in the order of its keys: embed_w, then embedx
@@ -34,8 +33,7 @@ class PulledParameters:
     dense: F32
 
 
-@dataclass(slots=True)
-class Gradients:
+class Gradients(msgspec.Struct, gc=False):
     """A batch's gradients and loss, summed over its rows, with L2 and clipping applied.
 
     The arrays are valid until the next call of `Network.train`.
@@ -76,10 +74,8 @@ class Network:
         self._backward = [
             (layer, timers.timed(f"backward/{layer.name}")) for layer in reversed(self.layers)
         ]
-        self._tensor_slices = [
-            (each.name, slice(each.offset, each.offset + each.size), each.shape)
-            for each in self.layout.tensors
-        ]
+        self._dense: F32 | None = None
+        self._tensors: dict[str, F32] = {}
         self._sums, self._output_gradients = (
             {name: ScratchMatrix(terms[0].width) for name, terms in self.outputs.items()}
             for _ in range(2)
@@ -108,12 +104,11 @@ class Network:
         self, batch: Batch, lookup: Lookup, pulled: PulledParameters, lane_and_step: tuple[int, int]
     ) -> Gradients:
         """Run forward and backward. `lane_and_step` seeds dropout."""
-        row_gradients = [
-            scratch.zeros(len(table.keys))
-            for scratch, table in zip(self._row_gradients, lookup.tables, strict=True)
-        ]
+        row_gradients, examples = [], len(batch)
+        for number, scratch in enumerate(self._row_gradients):
+            row_gradients.append(scratch.zeros(len(lookup.tables[number].keys)))
         result = Gradients(row_gradients, self.dense_gradient, 0.0, 0.0, True)
-        if not len(batch):
+        if not examples:
             result.dense.fill(0)
             self._timers.lap("forward")
             self._timers.lap("backward")
@@ -126,10 +121,10 @@ class Network:
             with span:
                 layer.output, layer.gradient = layer.forward(context), None
         outputs, weights = self._sum_terms(), batch.weights
-        gradients = {name: each.rows(len(batch)) for name, each in self._output_gradients.items()}
+        gradients = {name: each.rows(examples) for name, each in self._output_gradients.items()}
         for objective in self._losses:
             result.loss += objective.loss(outputs, context, gradients)
-        result.weight = float(weights.sum(dtype=np.float64) if len(weights) else len(batch))
+        result.weight = float(weights.sum(dtype=np.float64) if len(weights) else examples)
         self._timers.lap("forward")
 
         for name, terms in self.outputs.items():
@@ -141,7 +136,7 @@ class Network:
                     layer.backward(context, layer.gradient)
         self._regularize(context, lookup, result)
         for number in self._averaged_tables:
-            row_gradients[number] /= len(batch)
+            row_gradients[number] /= examples
         result.finite = math.isfinite(result.loss) and _is_finite(result.dense)
         for rows in row_gradients:
             result.finite &= _is_finite(rows.ravel())
@@ -178,14 +173,13 @@ class Network:
 
     def _context(self, batch: Batch, lookup: Lookup, pulled: PulledParameters) -> PassContext:
         # The kernels check no bounds.
-        for table, rows, scratch in zip(
-            lookup.tables, pulled.rows, self._row_gradients, strict=True
-        ):
-            if rows.shape != (len(table.keys), scratch.width):
-                raise ValueError(f"{rows.shape} was pulled for {len(table.keys)} × {scratch.width}")
-        tensors = {
-            name: pulled.dense[place].reshape(shape) for name, place, shape in self._tensor_slices
-        }
+        for number, scratch in enumerate(self._row_gradients):
+            shape, keys = pulled.rows[number].shape, len(lookup.tables[number].keys)
+            if shape != (keys, scratch.width):
+                raise ValueError(f"{shape} was pulled for {keys} × {scratch.width}")
+        if pulled.dense is not self._dense:  # a trainer joins every pull in the same array
+            self._dense, self._tensors = pulled.dense, self.layout.views(pulled.dense)
+        tensors = self._tensors
         return PassContext(
             self.multiply, batch, lookup.indexes, pulled.rows, pulled.counts, tensors, [], {}, None
         )

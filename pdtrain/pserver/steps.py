@@ -151,6 +151,8 @@ class StepProtocol:
                     self.shard.age()
             else:
                 self.lacks_room = True
+        if self._staleness is None:
+            return list(map(self._answer, list(self._pulls)))
         return [self._answer(lane) for lane in list(self._pulls) if not self._too_far_ahead(lane)]
 
     def wait(self, seconds: float) -> Wait | None:
@@ -206,7 +208,8 @@ class StepProtocol:
     def _too_far_ahead(self, number: int) -> bool:
         """`ssp`: a lane gets no rows while it is more than `staleness` batches ahead."""
         step, own = self._pulls[number].step, self.progress[number]
-        if self._staleness is None or not step.pull:
+        assert self._staleness is not None
+        if not step.pull:
             return False
         if step.after is None and step.pushes_before < own.pushes:
             return False  # it completes a half-sent push, which the others may be waiting for

@@ -1,6 +1,8 @@
 """A lane's batches in order, each prepared while the pservers work on the one before."""
 
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from pdtrain.core.progress import Cursor
 from pdtrain.protocol.messages import LaneOrder
@@ -12,7 +14,7 @@ from pdtrain.trainer.requests import Resumable
 _EMPTY = PreparedBatch(0, (), None)
 
 
-class Span(NamedTuple):
+class Span(msgspec.Struct, gc=False):
     """The stretch of a lane's data that one batch takes. In `geo` that is a whole round."""
 
     size: int  # positions, those of bad and skipped rows included

@@ -67,7 +67,10 @@ class Trainer:
 
     @property
     def is_loading(self) -> bool:
-        return any(windows.is_loading for windows, _ in self._loops())
+        for windows, _ in self._loops():  # noqa: SIM110 (it runs at every step)
+            if windows.is_loading:
+                return True
+        return False
 
     @property
     def is_evaluating(self) -> bool:
@@ -112,9 +115,11 @@ class Trainer:
         if self._evaluator or len(self._eval_results) < len(self._orders.eval_tasks):
             self._evaluate()
         self.requests.resend_overdue(now)
+        waits_for_grant = False
         for lane in self._lanes.values():
             lane.reader.read_ahead()
-        if not any(lane.reader.waits_for_grant for lane in self._lanes.values()):
+            waits_for_grant |= lane.reader.waits_for_grant
+        if not waits_for_grant:
             self._needs_grant_since = None
         elif self._needs_grant_since is None:
             self._needs_grant_since = now

@@ -29,6 +29,8 @@ class WindowRows:
 
     def take(self, start: int, stop: int) -> Batch:
         """Return the rows at the positions from `start` to `stop`."""
+        if not self._holes and start < len(self._batch):
+            return self._batch.rows(start, stop)
         stop = min(stop, len(self))
         start = min(start, stop)
         before, within = (

@@ -33,7 +33,8 @@ class Linear(Layer):
         self._input_gradient = ScratchMatrix(x.gradient_width)
 
     def forward(self, context: PassContext) -> F32x2:
-        x, output = self.inputs[0], self._output.rows(len(context.batch))
+        x = self.inputs[0]
+        output = self._output.rows(len(x.output))
         weight = context.tensors[self.weight] if x.width else self._no_weight
         return context.multiply(
             x.output, weight, output, context.tensors[self.bias], relu=self.relu

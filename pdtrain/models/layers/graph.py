@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from pdtrain.core.arrays import F32, U32, F32x2
@@ -21,15 +22,18 @@ class ScratchMatrix:
 
     def __init__(self, width: int) -> None:
         self.width = width
-        self._array = np.empty((0, width), np.float32)
+        self._array = self._last = np.empty((0, width), np.float32)
 
     def rows(self, count: int) -> F32x2:
+        if count == len(self._last):
+            return self._last
         if count > len(self._array):
             size = (count + count // 8) * self.width
             flat = np.empty(size + 16, np.float32)
             aligned = flat[-flat.ctypes.data % 64 // 4 :][:size]
             self._array = aligned.reshape(count + count // 8, self.width)
-        return self._array[:count]
+        self._last = self._array[:count]
+        return self._last
 
     def zeros(self, count: int) -> F32x2:
         array = self.rows(count)
@@ -37,8 +41,7 @@ class ScratchMatrix:
         return array
 
 
-@dataclass(slots=True)
-class PassContext:
+class PassContext(msgspec.Struct, gc=False):
     """The batch, parameters and gradients of one pass. The gradients exist only in training."""
 
     multiply: Multiplier  # for every matrix product: numpy's differ from one CPU to the next

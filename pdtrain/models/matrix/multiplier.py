@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pdtrain.core.arrays import F32, I64, ArraySpec, F32In
+from pdtrain.core.arrays import F32, I64, ArraySpec, F32In, I64In
 from pdtrain.core.intrinsics import atomics
 from pdtrain.core.jit import inline, kernel
 from pdtrain.models.matrix.blocks import NO_FLOOR, corner, multiply_blocks, new_workspace
@@ -31,8 +31,10 @@ _PRODUCT = np.dtype(
     align=True,
 )
 _Product = Annotated[NDArray[np.void], ArraySpec(_PRODUCT)]
-_Stack = Annotated[NDArray[np.float32], ArraySpec("float32", 3, strided=True)]
-_StackIn = Annotated[NDArray[np.float32], ArraySpec("float32", 3, readonly=True, strided=True)]
+_Matrix = Annotated[NDArray[np.float32], ArraySpec("float32", 2, strided=True)]
+_MatrixIn = Annotated[NDArray[np.float32], ArraySpec("float32", 2, readonly=True, strided=True)]
+_NO_MATRIX = np.empty((0, 0), np.float32)
+_ONE_MATRIX = np.array([1, 0, 0, 0])  # how many each stack has, then each one's step to the next
 
 
 class Multiplier:
@@ -55,11 +57,20 @@ class Multiplier:
         The three are matrices, or stacks of as many. `a` and `b` may be any views, such as `x.T`.
         Each output adds its products to its bias one by one, in order, whatever the shapes.
         """
-        stacks = (a, b, out) if out.ndim == 3 else (a[None], b[None], out[None])
-        parts = _describe(*stacks, bias, relu, self._threads, self._product)
-        if parts > 1:
-            self._call_helpers(parts - 1)
-        _work(self._product, self._counters, self._workspace, parts)
+        if self._threads > 1:
+            self._call_helpers(min(self._threads, a.size * out.shape[-1] // _LEAST_PART) - 1)
+        first, stack = out, _ONE_MATRIX
+        if out.ndim == 3:
+            if not len(a) == len(b) == len(out):
+                raise ValueError("the matrices do not fit each other")
+            if not len(out):
+                return out
+            stack = np.array([len(out), a.strides[0], b.strides[0], out.strides[0]])
+            a, b, first = a[0], b[0], out[0]
+        _multiply(
+            a, b, first, stack, bias, relu, self._threads,
+            self._product, self._counters, self._workspace,
+        )  # fmt: skip
         return out
 
     def _call_helpers(self, wanted: int) -> None:
@@ -77,34 +88,42 @@ def _help(
 ) -> None:
     workspace, is_called = new_workspace(), True
     while is_called:
-        _work(product, counters, workspace, 0)
+        nothing = _NO_MATRIX, _NO_MATRIX, _NO_MATRIX, _ONE_MATRIX, _NO_BIAS, False, 0
+        _multiply(*nothing, product, counters, workspace)
         sleepers.append(None)
         is_called = calls.get()
     calls.put(False)  # the multiplier is gone: tell the next helper
 
 
 @inline
-def _locate(stack: _StackIn, place: Any) -> None:
-    place[0] = stack.ctypes.data
-    place[1], place[2], place[3] = stack.strides
+def _locate(matrix: _MatrixIn, step: int, place: Any) -> None:
+    place[0], place[1] = matrix.ctypes.data, step
+    place[2], place[3] = matrix.strides
 
 
-@kernel
+@inline
 def _describe(
-    a: _StackIn, b: _StackIn, out: _Stack, bias: F32In, relu: bool, threads: int, into: _Product
+    a: _MatrixIn,
+    b: _MatrixIn,
+    out: _Matrix,
+    stack: I64In,
+    bias: F32In,
+    relu: bool,
+    threads: int,
+    product: Any,
 ) -> int:
-    """Write a product down for `_work`, and return into how many parts it is cut."""
-    (count, rows, columns), depth, product = out.shape, a.shape[2], into[0]
+    """Write a product down for all threads, and return into how many parts it is cut."""
+    count, (rows, columns), depth = stack[0], out.shape, a.shape[1]
     if (
-        a.shape != (count, rows, depth)
-        or b.shape != (count, depth, columns)
+        a.shape != (rows, depth)
+        or b.shape != (depth, columns)
         or (len(bias) != 0 and len(bias) != columns)
-        or (rows > 0 and columns > 1 and out.strides[2] != FLOAT)
+        or (rows > 0 and columns > 1 and out.strides[1] != FLOAT)
     ):
         raise ValueError("the matrices do not fit each other")
-    _locate(a, product.a)
-    _locate(b, product.b)
-    _locate(out, product.out)
+    _locate(a, stack[1], product.a)
+    _locate(b, stack[2], product.b)
+    _locate(out, stack[3], product.out)
     product.shape[0], product.shape[1], product.shape[2] = count, rows, depth
     product.shape[3] = columns
     product.bias = bias.ctypes.data if len(bias) else 0
@@ -126,12 +145,27 @@ def _share(size: int, unit: int, part: int, parts: int) -> tuple[int, int]:
 
 
 @kernel
-def _work(described: _Product, counters: I64, workspace: F32, new_parts: int) -> None:
-    """Compute parts: the caller until its `new_parts` are done, a helper until it is long idle."""
-    if new_parts:
+def _multiply(
+    left: _MatrixIn,
+    right: _MatrixIn,
+    result: _Matrix,
+    stack: I64In,
+    bias: F32In,
+    relu: bool,
+    threads: int,
+    described: _Product,
+    counters: I64,
+    workspace: F32,
+) -> None:
+    """Compute parts: the caller until its product is done, a helper until it is long idle.
+
+    A helper gives no `threads`, and no product.
+    """
+    product, new_parts, idle = described[0], 0, 0
+    if threads:
+        new_parts = _describe(left, right, result, stack, bias, relu, threads, product)
         atomics.write(counters, _UNFINISHED, new_parts)
         atomics.write(counters, _UNCLAIMED, new_parts)
-    product, idle = described[0], 0
     while atomics.read(counters, _UNFINISHED) if new_parts else idle < _PATIENCE:
         is_open = atomics.read(counters, _UNCLAIMED) > 0
         part = atomics.decrement(counters, _UNCLAIMED) if is_open else -1
