@@ -33,7 +33,7 @@ def replace_eval(site, rows, name="eval.csv"):
 
 
 def new_trainer(job):
-    return open_datasets(JobDir.at(job), spec_of(job), read_recipe(JobDir.at(job)))
+    return open_datasets(JobDir.at(job), spec_of(job), read_recipe(JobDir.at(job)), None)
 
 
 def eval_rows(read, generation=1):

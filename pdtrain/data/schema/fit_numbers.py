@@ -35,7 +35,7 @@ def fit_numbers(data: Data, target: Target, sample: Sample, earlier: Data | None
     scaling = data.label_scaling
     if scaling == "auto":
         scaling = (earlier.label_scaling if earlier else None) or mean_and_spread(
-            sample, target.label or ""
+            sample, data.first_label or ""
         )
     return replace(data, buckets=buckets, label_scaling=scaling)
 
