@@ -52,6 +52,7 @@ def write_shard_files(
             name = f"table{number}-{writer}-{part:05d}"
             span = (int(lowest), int(highest) + 1)
             written.append(_write_safetensors(location, name, table, span, rows, group))
+            group.clear()  # or it would stay in memory while the next one is made
     return written
 
 

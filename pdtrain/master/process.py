@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 
 import zmq
 from msgspec.structs import replace
-from zmq.utils.monitor import recv_monitor_message
 
 from pdtrain.checkpoint.chain import GrowingChain, missing_from_chain
 from pdtrain.checkpoint.cleanup import remove_checkpoint, remove_leftovers, remove_unlisted
@@ -61,6 +60,7 @@ from pdtrain.recipe.units import seconds
 from pdtrain.storage.versioned_file import Superseded
 from pdtrain.telemetry.log import log
 from pdtrain.transport.wakeup import readable
+from pdtrain.transport.zeromq import next_event
 
 
 class MasterProcess:
@@ -118,7 +118,7 @@ class MasterProcess:
 
     def _closed_descriptors(self) -> Iterator[int]:
         while self._disconnects.poll(0):
-            yield int(recv_monitor_message(self._disconnects)["value"])
+            yield next_event(self._disconnects)[1]
 
     def _take_over(self) -> Driver[MasterEvent, MasterInstruction]:
         node, path = self._node, str(self._job.path)

@@ -22,6 +22,7 @@ from pdtrain.telemetry.timers import Timers
 if TYPE_CHECKING:
     from pdtrain.models.objectives.module_loss import ModuleLoss
 
+PREDICTED_AT_ONCE = 512  # rows, whose layers' outputs stay in the cache
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -148,10 +149,18 @@ class Network:
         """Return a new array, with the columns of each objective's prediction."""
         if not len(batch):
             return np.empty((0, self.prediction_width), np.float32)
-        context = self._context(batch, lookup, pulled)
-        for layer in self.layers:
-            layer.output = layer.forward(context)
-        return self.last_predictions()
+        # Only the bits of a torch model depend on the rows beside it.
+        size = len(batch) if self._recipe.model.kind == "torch" else PREDICTED_AT_ONCE
+        parts, start = [], 0
+        for row in range(0, len(batch), size):
+            some = batch.rows(row, row + size) if size < len(batch) else batch
+            indexes = [index[start : start + len(some.keys)] for index in lookup.indexes]
+            context = self._context(some, Lookup(lookup.tables, indexes), pulled)
+            for layer in self.layers:
+                layer.output = layer.forward(context)
+            parts.append(self.last_predictions())
+            start += len(some.keys)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     @np.errstate(all="ignore")
     def output(self, name: str, batch: Batch, lookup: Lookup, pulled: PulledParameters) -> F32x2:

@@ -17,7 +17,7 @@ from pdtrain.tables.memory.layout import FREE, VECTOR, VERSION
 from pdtrain.tables.memory.row_storage import RawRows, RowStorage
 from pdtrain.tables.row_chunks import RowChunk
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 1 << 19
 PRESERVED_SHARE = 0.2  # of the table's bytes
 MIN_PRESERVED_BYTES = 4 << 20
 

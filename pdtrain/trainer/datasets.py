@@ -70,6 +70,7 @@ class _Indexed:
         generation, part, epoch, task, _ = load.window
         if part == "train":
             return self._train.read(epoch, task)
+        self._train.release_memory()
         if generation != self._checked_generation:  # a restore may have pinned other content
             digest = _pinned_digest(self._job)
             if changed_eval_files(self._job, digest, self._eval.stamps):

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from pdtrain.core.errors import InputError, PdtrainError
 from pdtrain.core.host.descriptors import EXHAUSTED, OutOfDescriptors
@@ -21,7 +20,7 @@ from pdtrain.transport.authentication import CurveKey
 from pdtrain.transport.channel import Received, Traffic
 from pdtrain.transport.connection_guard import ConnectionGuard
 from pdtrain.transport.tcp_info import tcp_connections
-from pdtrain.transport.zeromq import ZmqChannel
+from pdtrain.transport.zeromq import ZmqChannel, next_event
 
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _CONNECT_MS = 2000  # the kernel's own attempts soon lie a minute apart
@@ -142,9 +141,9 @@ class Dialer(ZmqChannel):
     def check_connection(self) -> None:
         """Read the connection's events, and dial again if it stays down."""
         while self._events.get(_EVENTS) & _POLLIN:
-            message = recv_monitor_message(self._events)
-            if (event := message["event"]) == zmq.EVENT_CONNECTED:
-                self._descriptor = int(message["value"])
+            event, value = next_event(self._events)
+            if event == zmq.EVENT_CONNECTED:
+                self._descriptor = value
             self._is_connected = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
             if self._is_connected:
                 self.handshakes += 1

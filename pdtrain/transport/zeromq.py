@@ -1,5 +1,6 @@
 """A channel that is a ZeroMQ socket."""
 
+import struct
 from collections.abc import Iterator
 
 import zmq
@@ -12,6 +13,12 @@ from pdtrain.transport.socket_file import SocketFile
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _MOST_AT_ONCE = range(1024)  # so that a flood leaves the node time for its other work
+
+
+def next_event(monitor: zmq.Socket[bytes]) -> tuple[int, int]:
+    """Return a monitored event and its value. pyzmq's own reader imports asyncio, of 2 MB."""
+    event, value = struct.unpack("=HI", monitor.recv_multipart()[0])
+    return event, value
 
 
 class ZmqChannel(Channel):

@@ -56,3 +56,44 @@ def test_kernels_go_to_the_chosen_cache_though_the_package_is_writable(tmp_path)
     variables = os.environ | {"PDTRAIN_CACHE_DIR": str(tmp_path), "NUMBA_CACHE_DIR": ""}
     subprocess.run([sys.executable, "-c", USE_A_KERNEL], env=variables, check=True)
     assert list((tmp_path / "kernels").rglob("*.nbc"))
+
+
+COMPILE_AHEAD = """
+import pathlib, sys, time
+import numpy as np, psutil
+from pdtrain.launch import compile_ahead
+from pdtrain.protocol.codecs import codec_for
+compile_ahead.usable_cores = lambda: 2
+with compile_ahead.compiling_ahead():
+    print(len(psutil.Process().children()))
+    codec_for("bf16").narrow(np.float32([[1]]))
+    print(len(psutil.Process().children()))
+    for cache in map(pathlib.Path, sys.argv[1:]):
+        while all("half_precision" in each.name for each in cache.rglob("*.nbc")):
+            time.sleep(0.05)
+print(len(psutil.Process().children()))
+"""
+
+
+def test_another_process_compiles_the_nodes_kernels_only_if_one_is_missing(tmp_path):
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", COMPILE_AHEAD, *arguments],
+            env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)},
+            text=True,
+        )
+        for arguments in ([tmp_path], [])
+    )
+    assert (first.split(), second.split()) == (["0", "1", "0"], ["0", "0", "0"])
+
+
+def test_a_launch_from_text_imports_no_arrow_and_nothing_that_only_uses_a_model(site):
+    output = site.run(*site.launching(), env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
+    assert "pdtrain.models.network" in imported
+    assert not imported & {
+        "pyarrow",
+        "asyncio",
+        "pdtrain.serving",
+        "pdtrain.models.layers.histories",
+    }

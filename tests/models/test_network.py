@@ -102,10 +102,10 @@ def test_no_bit_depends_on_pservers_key_order_alignment_or_earlier_batches(kind,
 def test_a_row_alone_gets_the_bits_that_it_gets_in_a_batch(kind, task):
     embeddings = several_embeddings(kind)
     recipe = make_recipe(kind, embeddings=embeddings, hidden=[300, 70], batch_norm=True, task=task)
-    batch = make_batch(recipe, 101, ragged=True)
+    batch = make_batch(recipe, 601, ragged=True)  # more than are predicted at once
     network, lookup, pulled = prepare(recipe, batch)
     together = network.predict(batch, lookup, pulled)
-    for start, stop in [(0, 1), (5, 6), (100, 101), (7, 9), (50, 67)]:
+    for start, stop in [(0, 1), (5, 6), (100, 101), (7, 9), (50, 67), (500, 601)]:
         some = batch.rows(start, stop)
         lookup = network.lookup(some, 1)
         alone = network.predict(some, lookup, pull(recipe, network, lookup))

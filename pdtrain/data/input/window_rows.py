@@ -1,6 +1,7 @@
 """The rows that a lane holds in memory."""
 
 import bisect
+import copy
 import dataclasses
 from collections import Counter
 
@@ -28,9 +29,18 @@ class WindowRows:
         return len(self._batch) + len(self._holes)
 
     def take(self, start: int, stop: int) -> Batch:
-        """Return the rows at the positions from `start` to `stop`."""
-        if not self._holes and start < len(self._batch):
-            return self._batch.rows(start, stop)
+        """Return the rows at the positions from `start` to `stop`.
+
+        The last few batches are still in use while the next window is read. So they are copies,
+        which keep no window in memory.
+        """
+        length = len(self._batch)
+        if self._holes or start >= length:
+            return self._between_holes(start, stop)
+        batch = self._batch.rows(start, stop)
+        return copy.deepcopy(batch) if start and length - stop <= 2 * (stop - start) else batch
+
+    def _between_holes(self, start: int, stop: int) -> Batch:
         stop = min(stop, len(self))
         start = min(start, stop)
         before, within = (

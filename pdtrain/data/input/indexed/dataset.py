@@ -15,6 +15,7 @@ from pdtrain.core.arrays import I64, U8
 from pdtrain.core.batch import BadRow, Batch
 from pdtrain.core.data_warning import Missed
 from pdtrain.core.errors import InputError, UnreadableInput
+from pdtrain.core.host.memory import return_freed_memory
 from pdtrain.core.host.reads import reading
 from pdtrain.data.input.batches import concatenate, empty_batch, reorder
 from pdtrain.data.input.fit_scaling import SCALING_ROWS, fitted_scaling, standardizes
@@ -107,6 +108,11 @@ class IndexedDataset:
         return self._read(
             runs, np.random.default_rng([seed, epoch, task + 1]).permutation(len(span))
         )
+
+    def release_memory(self) -> None:
+        """Give back what reading has taken, until the next read."""
+        self._buffers = threading.local()
+        return_freed_memory()
 
     def fit_scaling(self) -> Scaling:
         """Find the mean and spread of each dense input in a seeded sample."""
