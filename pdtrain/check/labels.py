@@ -24,7 +24,7 @@ def resolve_labels(recipe: Recipe, earlier: Recipe | None) -> Recipe:
     What the recipe leaves out is taken from `earlier`, the recipe of the model that it continues.
     """
     data, known = recipe.data, earlier.model.labels if earlier else {}
-    if data.label is None and known:
+    if data.label is None and known and recipe.target.kind.label:
         data = replace(data, label=list(known))
     elif isinstance(data.label, list) and len(data.label) == 1:
         data = replace(data, label=data.label[0])

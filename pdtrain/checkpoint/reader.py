@@ -54,7 +54,8 @@ class IsPublished(InputError):
     def __init__(self, folder: PublishedFolder) -> None:
         super().__init__(
             f"{folder.location} is a published folder, whose models have no optimizer state. This "
-            "command needs a checkpoint: name the job that the model was published from"
+            "command needs a checkpoint: name the one that the model was published from, which "
+            "`pdtrain publish --history` shows"
         )
         self.folder = folder
 

@@ -26,6 +26,7 @@ class JobSummary(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None = None
     examples: int | None = None
     eval: dict[str, Any] | None = None  # the last evaluation
+    progressive: dict[str, Any] | None = None  # a stream's metrics
     bytes: int | None = None  # of its head, with the checkpoints that this builds on
     rows: int | None = None  # of the head's tables
     source: str | None = None  # the job that it came from, or else that checkpoint
@@ -55,6 +56,7 @@ def _summary(job: JobDir) -> JobSummary:
             model=read_recipe(job).model.kind,
             examples=report.examples,
             eval=report.eval,
+            progressive=report.progressive,
             bytes=size,
             rows=rows,
             source=_source(spec),

@@ -78,6 +78,7 @@ def test_the_nightly_script_survives_a_kill_broken_labels_a_new_column_and_a_rol
     night(MONDAY)
     assert live() == (MONDAY, 1)
 
+    (folder / "last-day").unlink()  # as if it had been killed just after the first switch
     write_day(folder, TUESDAY, 40_000)
     tuesday = Job(folder / "jobs" / TUESDAY)
     with subprocess.Popen([script, TUESDAY], start_new_session=True) as first_try:
@@ -93,7 +94,10 @@ def test_the_nightly_script_survives_a_kill_broken_labels_a_new_column_and_a_rol
     assert "already the current model" in night(TUESDAY) and live() == (TUESDAY, 2)
 
     write_day(folder, WEDNESDAY, 8000, flipped=True)
-    assert "look reversed" in night(WEDNESDAY, expect=1) and live() == (TUESDAY, 2)
+    said = night(WEDNESDAY, expect=1)
+    assert 'warning: the label "click" looks reversed' in said and "rows look reversed" in said
+    without_rows = CliRunner().invoke(app, ["publish", f"jobs/{WEDNESDAY}", "live"])
+    assert "look reversed" in str(without_rows.exception) and live() == (TUESDAY, 2)
 
     write_day(folder, THURSDAY, 4000, with_city=True)
     (folder / "ctr.toml").write_text(

@@ -197,12 +197,24 @@ def test_a_column_that_is_no_longer_ignored_is_added(site):
     assert "added: slot item; dense input price" in said
 
 
-@pytest.mark.parametrize(("kind", "has_effect"), [("deepfm", True), ("dnn", False)])
+TOWERS = {"model__item": ["item"], "data__dense": [], "data__label": None, "data__ignore": ["cl*"]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "has_effect"),
+    [
+        ("deepfm", {}, True),
+        ("dnn", {}, False),
+        ("two_tower", TOWERS, False),
+        ("two_tower", TOWERS | {"model__hidden": []}, True),
+    ],
+)
 def test_a_new_slot_that_shares_its_keys_is_warned_of_where_it_counts_at_once(
-    site, kind, has_effect
+    site, kind, model, has_effect
 ):
-    source = as_if_trained(site, f"{kind} unshared", model__kind=kind)
-    shared = {"data__sparse": ["*", "last"], "data__namespaces__last": "item", "model__kind": kind}
+    model, kind = model | {"model__kind": kind}, f"{kind} {has_effect}"
+    source = as_if_trained(site, f"{kind} unshared", **model)
+    shared = {"data__sparse": ["*", "last"], "data__namespaces__last": "item", **model}
     with WarningLog() as log:
         prepare(site, f"{kind} shared", source, **WIDER, **shared)
     warned = [each.column for each in log.warnings if each.kind == "new_slot_has_rows"]

@@ -7,7 +7,7 @@ import pytest
 import pdtrain
 from pdtrain.core.data_warning import WarningLog
 from pdtrain.core.errors import RecipeError
-from tests.prepare.launching import as_if_trained, prepare, small_site, spec_of
+from tests.prepare.launching import as_if_trained, prepare, rows_of, small_site, spec_of
 
 INPUTS = {"data__sparse": ["user", "item"], "data__days": 0}
 
@@ -106,3 +106,11 @@ def test_a_dropped_label_does_not_become_an_input_unasked(site):
         _, said = prepare(site, "sound", source, data__ignore=[*ignored, "buy"])
     assert "added: nothing\n  dropped: label buy" in said
     assert "sole_label" in [each.kind for each in log.warnings]
+
+
+def test_only_tables_leaves_the_labels_behind_for_a_model_that_has_none(site):
+    source = as_if_trained(site, "ranking", **INPUTS, data__label=["click", "buy"])
+    towers = {"model__kind": "two_tower", "model__item": ["item"], "data__label": None}
+    prepared, _ = prepare(site, "retrieval", source, only_tables=True, **INPUTS, **towers)
+    assert not prepared.recipe.data.labels
+    assert rows_of(site.job("retrieval")) == rows_of(source)

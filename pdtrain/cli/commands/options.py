@@ -35,6 +35,14 @@ MaxBadRows = Annotated[
 ModelFile = Annotated[
     Path | None, typer.Option(help="A torch model's Python file, which is then run.")
 ]
+ModelFiles = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--model-file",
+        metavar="FILE",
+        help="The Python file of the torch models, which is then run. Repeat it for one each.",
+    ),
+]
 EvalFiles = Annotated[
     list[str] | None,
     typer.Option("--eval", metavar="FILE", help="Labelled rows to score on. May be repeated."),

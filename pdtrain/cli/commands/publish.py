@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pdtrain.cli.commands.options import EvalFiles, Json, MaxBadRows, ModelFile
+from pdtrain.cli.commands.options import EvalFiles, Json, MaxBadRows, ModelFiles
 from pdtrain.cli.views.output import announce_compilation, out, say, short_path, show, show_json
 from pdtrain.cli.views.scoring_progress import showing_progress
 from pdtrain.core.errors import InputError, PdtrainError
@@ -55,7 +55,7 @@ def publish(
     ] = False,
     as_json: Json = False,
     max_bad_rows: MaxBadRows = None,
-    model_file: ModelFile = None,
+    model_files: ModelFiles = None,
 ) -> None:
     """Make a model a folder's current one, unless it is worse or badly calibrated.
 
@@ -81,7 +81,7 @@ def publish(
                 paths=eval_files or [],
                 listener=watcher,
                 max_bad_rows=max_bad_rows,
-                model_file=model_file,
+                model_files=model_files or [],
             ),
             max_drops=max_drop or [],
             max_miscalibration=max_miscalibration,
@@ -117,7 +117,9 @@ def _conclude(
     if outcome.state == "unchanged":
         tell(f"{model} is already the current model of {folder}")
         return
-    if not has_rows and outcome.version.number > 1:
+    changes = outcome.gate.changes if outcome.gate else []
+    is_compared = has_rows or any(each.current is not None for each in changes)
+    if not is_compared and outcome.version.number > 1:
         say("warning: without --eval, it was not compared with the model before", "yellow")
     step, number = outcome.version.current.step, outcome.version.number
     tell(f"published {model} at step {step:,} as version {number} of {folder}")

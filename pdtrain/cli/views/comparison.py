@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pdtrain.serving.analysis.compare import MetricDifference, ModelComparison
     from pdtrain.serving.publishing.gate import Verdict
 
-_LONGEST_VALUE = 100
+_LONGEST_KEY, _LONGEST_VALUE = 40, 100
 
 
 def show_comparison(comparison: "ModelComparison") -> None:
@@ -24,7 +24,7 @@ def show_comparison(comparison: "ModelComparison") -> None:
     labels = list(dict.fromkeys(label for each in comparison.models for label in each.labels))
     where = "on the same rows" if comparison.same_rows else "as the jobs recorded them"
     for label in labels:
-        subject = f" of {label}" if len(labels) > 1 else ""
+        subject = f" of {label or 'retrieval'}" if len(labels) > 1 else ""
         models = [each for each in comparison.models if label in each.labels]
         rows = {each.model: of_label(each.eval or {}, label) for each in models}
         out.print(metrics_table("model", rows, f"metrics{subject} {where}"))
@@ -84,7 +84,8 @@ def _change(metric: str, change: float | None, margin: float | None) -> Text:
 def _settings(comparison: "ModelComparison") -> Table:
     """The baseline's line has all that differ anywhere, and the others only their own."""
     made = table("model", "setting", "value")
-    made.columns[1].no_wrap, made.columns[1].max_width = True, 40
+    keys = [key for each in comparison.models for key in each.settings]
+    made.columns[1].width = min(_LONGEST_KEY, max(map(len, ["setting", *keys])))
     baseline = next(each for each in comparison.models if each.model == comparison.baseline)
     for model in [baseline, *(each for each in comparison.models if each is not baseline)]:
         lines = [
@@ -115,7 +116,8 @@ def _value(value: Any, baseline: Any) -> str:
 def verdict_table(verdict: "Verdict") -> Table:
     has_labels = len({each.label for each in verdict.changes}) > 1
     is_compared = any(each.current is not None for each in verdict.changes)
-    headers = ("new", "current", "change (95%)", "may drop") if is_compared else ("new",)
+    moved = "change" + " (95%)" * any(each.margin is not None for each in verdict.changes)
+    headers = ("new", "current", moved, "may drop") if is_compared else ("new",)
     made = table("metric", *headers, right=("new", "current", "may drop"))
     for each in verdict.changes:
         change = None if each.new is None or each.current is None else each.new - each.current

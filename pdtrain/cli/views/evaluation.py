@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rich.bar import Bar
 from rich.table import Table
 
-from pdtrain.cli.views.output import figure, metrics_text, out, plain, show, table
+from pdtrain.cli.views.output import figure, metrics_text, out, plain, show, table, unwrapped
 from pdtrain.core.builtin.metrics import METRICS
 from pdtrain.core.builtin.objectives import Target
 
@@ -65,7 +65,8 @@ def _only_metrics(result: dict[str, Any]) -> dict[str, Any]:
 def _segments(segments: dict[str, dict[str, Any]], column: str, title: str) -> Table:
     made = metrics_table(column, dict(list(segments.items())[:_SHOWN_SEGMENTS]), title)
     if len(segments) > _SHOWN_SEGMENTS:
-        made.caption = f"and {len(segments) - _SHOWN_SEGMENTS:,} smaller ones, which --json lists"
+        more = len(segments) - _SHOWN_SEGMENTS
+        made.caption = unwrapped(f"and {more:,} smaller ones, which --json lists", "dim")
         made.caption_justify = "left"
     return made
 

@@ -44,6 +44,13 @@ def plain(value: object, style: str = "", *, one_line: bool = False) -> Text:
     return Text(text.replace("\n", "\\n") if one_line else text, style)
 
 
+def unwrapped(value: object, style: str = "") -> Text:
+    """Return a title or a caption, which may be longer than its table is wide."""
+    text = plain(value, style, one_line=True)
+    text.no_wrap, text.overflow = True, "ignore"
+    return text
+
+
 def say(message: object, style: str = "") -> None:
     """Tell the user what is going on."""
     with contextlib.suppress(OSError):  # the terminal may have closed
@@ -69,7 +76,7 @@ def table(*headers: str, right: tuple[str, ...] = (), title: str | None = None) 
         show_edge=False,
         pad_edge=False,
         collapse_padding=True,
-        title=plain(title, "bold") if title else None,
+        title=unwrapped(title, "bold") if title else None,
         title_justify="left",
     )
     for header in headers:

@@ -39,6 +39,8 @@ def resolve_data(recipe: Recipe, earlier: Data | None = None) -> tuple[Recipe, l
     """
     if earlier and not recipe.target.is_class:
         earlier = msgspec.structs.replace(earlier, class_names=None)
+    if earlier and not recipe.target.kind.label:
+        earlier = msgspec.structs.replace(earlier, label=None)
     data, sample = sample_training_data(recipe.data, earlier)
     notices = skip_notices(recipe.data, data)
     notices += unreadable_notices(data, sample)

@@ -64,11 +64,12 @@ def describe_changes(old: Recipe, new: Recipe, *, only_tables: bool) -> list[str
 
 
 def warn_of_early_effects(old: Recipe, new: Recipe) -> None:
-    """The wide and pairs parts have no weight that could keep a new slot's rows from counting."""
+    """Wide and pairs parts, and towers without layers, have no weight to hold a new slot back."""
     model = MODELS[new.model.kind]
-    if not (model.pairs or (model.linear and not new.target.is_class)):
+    adds_vectors = model.pairs or bool(new.model.item and not new.model.hidden)
+    if not (adds_vectors or (model.linear and not new.target.is_class)):
         return
-    for slot, cause in _slots_with_rows_at_once(old, new, pairs=model.pairs):
+    for slot, cause in _slots_with_rows_at_once(old, new, vectors=adds_vectors):
         warn(
             "new_slot_has_rows",
             slot,
@@ -77,7 +78,9 @@ def warn_of_early_effects(old: Recipe, new: Recipe) -> None:
         )
 
 
-def _slots_with_rows_at_once(old: Recipe, new: Recipe, *, pairs: bool) -> Iterator[tuple[str, str]]:
+def _slots_with_rows_at_once(
+    old: Recipe, new: Recipe, *, vectors: bool
+) -> Iterator[tuple[str, str]]:
     known = slot_inputs(old)
     for each in slot_inputs(new):
         if each in known:
@@ -92,7 +95,7 @@ def _slots_with_rows_at_once(old: Recipe, new: Recipe, *, pairs: bool) -> Iterat
         if sharing:
             how = "may share" if new.data.raw_keys else "shares"
             yield each.slot, f'{how} its keys with "{sharing[0]}" in the table {each.table}'
-        elif pairs and new.tables[each.table].init:
+        elif vectors and new.tables[each.table].init:
             yield each.slot, "has pretrained vectors"
 
 

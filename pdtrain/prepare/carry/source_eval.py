@@ -1,14 +1,17 @@
 """Scoring the source of `--from` on the new job's eval data, with only the rows that this needs."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from pdtrain.checkpoint.reader import Checkpoint
+from pdtrain.core.arrays import U64
 from pdtrain.core.batch import Batch
 from pdtrain.core.builtin.metrics import METRICS
+from pdtrain.core.data_warning import warn
 from pdtrain.core.errors import InputError
 from pdtrain.data.formats.column_names import DataWithAbsentColumns
 from pdtrain.data.input.direct.planner import plan_evaluation
@@ -23,8 +26,10 @@ from pdtrain.models.objectives.tally import Tally
 from pdtrain.prepare.carry.labels import kept_labels, meaning_of
 from pdtrain.prepare.prepared import Say
 from pdtrain.recipe.schema import Recipe
+from pdtrain.serving.analysis.labels import figures_of, of_label
 from pdtrain.serving.loaded.distinct_keys import DistinctKeys
 from pdtrain.serving.predictor import Predictor
+from pdtrain.serving.saved_model import recorded_metrics
 
 MOST_ROWS = 10_000_000  # one process scores them before the first step
 _BATCH_ROWS = 4096
@@ -50,10 +55,32 @@ def score_source(
             raise InputError("it predicts something else")
         (runnable := copy.copy(source)).recipe = _as_runnable(source.recipe, recipe)
         say("scoring the source on the eval data")
-        return _evaluate(runnable, recipe, labels, evaluation.stamps)
+        metrics = _evaluate(runnable, recipe, labels, evaluation.stamps)
     except InputError as error:
         say(f"the source is not scored: {error}")
         return None
+    _warn_of_reversed_labels(source, recipe, labels, metrics)
+    return metrics
+
+
+def _warn_of_reversed_labels(
+    source: Checkpoint, recipe: Recipe, labels: dict[int, int], metrics: dict[str, Any]
+) -> None:
+    """The new job would learn them, and do well on eval rows that are as wrong."""
+    recorded = figures_of(source.recipe, recorded_metrics(source))
+    for number, earlier in labels.items():
+        label = recipe.targets[number].label
+        now = of_label(metrics, label)
+        before = recorded.get((source.recipe.targets[earlier].label or "", "auc"))
+        if before is None or now.get("auc") is None:
+            continue
+        if min(before - 0.5, 0.5 - now["auc"]) > max(0.05, 1.5 / math.sqrt(now["rows"])):
+            warn(
+                "labels_reversed",
+                label,
+                f'the label "{label}" looks reversed: the source\'s AUC was {before:.4f}, and on '
+                f"this eval data it is {now['auc']:.4f}. Check the data before you use this model",
+            )
 
 
 def _held_out_share(recipe: Recipe) -> float:
@@ -84,14 +111,13 @@ def _evaluate(
     source: Checkpoint, recipe: Recipe, labels: dict[int, int], stamps: Sequence[FileStamp]
 ) -> dict[str, Any]:
     """The rows are read for the source's inputs, and for the new job's labels."""
-    old, scaling, keys = source.recipe, source.manifest.scaling, DistinctKeys()
+    old, scaling = source.recipe, source.manifest.scaling
     inputs = {key: getattr(old.data, key) for key in _OF_THE_INPUTS}
     recipe = replace(recipe, data=DataWithAbsentColumns(**asdict(recipe.data) | inputs))
     if old.model.item:
         return _rank(source, recipe, stamps)
-    for batch in _batches(recipe, scaling, stamps):
-        keys.add(batch.keys)
-    model, tally = Predictor(source, old.model.file, only_keys=keys.sorted()), Tally(recipe)
+    keys = _keys_of(recipe, scaling, stamps)
+    model, tally = Predictor(source, old.model.file, only_keys=keys), Tally(recipe)
     columns = [labels.get(number, min(labels.values())) for number in range(len(recipe.targets))]
     for batch in _batches(recipe, scaling, stamps):
         predictions = model.predict_batch(batch)
@@ -101,13 +127,15 @@ def _evaluate(
 
 def _rank(source: Checkpoint, recipe: Recipe, stamps: Sequence[FileStamp]) -> dict[str, Any]:
     """A `two_tower` source ranks the new job's items."""
-    from pdtrain.serving.retrieval.ranker import Ranker  # it has kernels to compile
+    from pdtrain.serving.retrieval.ranker import Ranker, ranking_recipe  # it has kernels to compile
 
     data, old, saved = recipe.data, source.recipe, copy.copy(source)
     train = replace(recipe.train, optimizer=old.train.optimizer)
     saved.recipe = replace(recipe, model=old.model, tables=old.tables, train=train)
-    model, tally = Ranker(saved, as_list(data.items or data.eval), data.exclude), Tally(recipe)
-    for batch in _batches(model.recipe, source.manifest.scaling, stamps):
+    items, scaling = as_list(data.items or data.eval), source.manifest.scaling
+    keys = _keys_of(ranking_recipe(saved.recipe, items, data.exclude), scaling, stamps)
+    model, tally = Ranker(saved, items, data.exclude, keys), Tally(recipe)
+    for batch in _batches(model.recipe, scaling, stamps):
         tally.add(model.predict_batch(batch), batch)
     return tally.result()
 
@@ -121,6 +149,13 @@ def _without_new_labels(
     if 0 not in labels:
         metrics |= dict.fromkeys(metrics.keys() & METRICS.keys())
     return metrics
+
+
+def _keys_of(recipe: Recipe, scaling: Scaling, stamps: Sequence[FileStamp]) -> U64:
+    keys = DistinctKeys()
+    for batch in _batches(recipe, scaling, stamps):
+        keys.add(batch.keys)
+    return keys.sorted()
 
 
 def _batches(recipe: Recipe, scaling: Scaling, stamps: Sequence[FileStamp]) -> Iterator[Batch]:

@@ -1,6 +1,7 @@
 """`pdtrain compare`: several models' metrics, and the settings in which they differ."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,6 +23,9 @@ from pdtrain.serving.analysis.labels import (
 from pdtrain.serving.analysis.same_rows import EvalRows, Score, score_on_same_rows
 from pdtrain.serving.exported_model import is_of_the_job
 from pdtrain.serving.saved_model import SavedModel, open_model, recorded_metrics
+
+# The table, embedding, label or spelling that a key is of. Not every model has each.
+_PART = re.compile(r"(tables|model\.embeddings|model\.labels|data\.spelling)\.[^.]+\.")
 
 
 class MetricDifference(msgspec.Struct, frozen=True):
@@ -105,13 +109,16 @@ def _differences(score: Score, baseline: Score) -> Iterator[MetricDifference]:
 
 
 def _settings_that_differ(models: dict[str, SavedModel]) -> dict[str, dict[str, Any]]:
+    """A key is compared among the models that have its part of the recipe."""
     settings = {name: _settings_of(saved.recipe) for name, saved in models.items()}
+    parts = {name: set(map(_part_of, each)) for name, each in settings.items()}
     differing: dict[str, dict[str, Any]] = {name: {} for name in models}
     for key in dict.fromkeys(key for each in settings.values() for key in each):
         values = {
             name: settings[name].get(key)
             for name, saved in models.items()
-            if isinstance(saved, Checkpoint) or not is_of_the_job(key)
+            if (isinstance(saved, Checkpoint) or not is_of_the_job(key))
+            and _part_of(key) in parts[name]
         }
         one = next(iter(values.values()), None)
         if any(value != one for value in values.values()):
@@ -120,10 +127,15 @@ def _settings_that_differ(models: dict[str, SavedModel]) -> dict[str, dict[str, 
     return differing
 
 
+def _part_of(key: str) -> str | None:
+    return found[0] if (found := _PART.match(key)) else None
+
+
 def _settings_of(recipe: Recipe) -> dict[str, Any]:
     """Return the keys by their dotted names, without those that only repeat others."""
     settings = dict(_flattened(to_tree(recipe)))
     settings.pop("job.name", None)
+    settings |= {"model.embeddings": list(recipe.model.embeddings), "tables": list(recipe.tables)}
     for name, embedding in recipe.model.embeddings.items():
         if embedding.slots == recipe.data.slots:
             settings[f"model.embeddings.{name}.slots"] = "all"

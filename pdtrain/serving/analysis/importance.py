@@ -1,17 +1,19 @@
 """Permutation importance: how far the main metric falls when one input column is shuffled."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
 
-from pdtrain.core.arrays import F64, I64
+from pdtrain.core.arrays import F64, I64, F32x2
 from pdtrain.core.batch import Batch
 from pdtrain.data.input.batches import concatenate, reorder, take_cells
 from pdtrain.models.objectives.tally import Tally
 from pdtrain.recipe.data import bucket_slot
 from pdtrain.recipe.schema import Recipe
+from pdtrain.recipe.towers import columns_of_slots, tower_columns
 from pdtrain.serving.analysis.labels import (
     Figure,
     Metrics,
@@ -21,6 +23,7 @@ from pdtrain.serving.analysis.labels import (
     targets_by_name,
 )
 from pdtrain.serving.predictor import Predictor
+from pdtrain.serving.retrieval.ranker import Ranker
 
 MOST_ROWS = 500_000
 _MOST_VALUES = 1 << 24  # keys and dense inputs in the sample
@@ -75,7 +78,7 @@ class Importance:
 
         `whole` are the metrics of all rows. `advance` is told how many columns of all are done.
         """
-        recipe, columns = self._model_recipe, self._model_recipe.data.input_columns
+        recipe, columns = self._model_recipe, _columns_to_shuffle(self._model_recipe)
         if not self._batches:
             return {label: {} for label in targets_by_name(recipe)}, 0
         self._shrink()
@@ -84,8 +87,8 @@ class Importance:
 
         def score(column: str | None) -> dict[Figure, float | None]:
             tally = Tally(recipe)
-            for batch in map(self.crossed, self._shuffled(sample, column, order)):
-                tally.add(predictor.predict_batch(batch), batch)
+            for shuffled, rows in self._shuffled(sample, column, order):
+                tally.add(self._predict(predictor, shuffled, rows), rows)
             return figures_of(recipe, tally.result())
 
         before, after = figures_of(recipe, whole) if self._threshold == 1 else score(None), {}
@@ -97,6 +100,13 @@ class Importance:
             found = {name: _fall(figure, before, each) for name, each in after.items()}
             falls[figure[0]] = dict(sorted(found.items(), key=lambda each: -(each[1] or 0)))
         return falls, len(sample)
+
+    def _predict(self, predictor: Predictor, shuffled: Batch, rows: Batch) -> F32x2:
+        """What a row excludes from its ranking is not shuffled, though it may be an input too."""
+        if isinstance(predictor, Ranker):
+            queries = predictor.embed_batch(self.crossed(shuffled), "query")
+            return predictor.hits(queries, self.crossed(rows))
+        return predictor.predict_batch(self.crossed(shuffled))
 
     def _keep(self, batch: Batch, draws: F64) -> None:
         self._batches.append(batch)
@@ -118,15 +128,17 @@ class Importance:
             batch, draws = reorder(batch, chosen, len(self._slots)), draws[chosen]
         self._keep(batch, draws)
 
-    def _shuffled(self, sample: Batch, column: str | None, order: I64) -> Iterator[Batch]:
-        """Yield the sample in batches, where row r has row `order[r]`'s value in the column."""
+    def _shuffled(
+        self, sample: Batch, column: str | None, order: I64
+    ) -> Iterator[tuple[Batch, Batch]]:
+        """Yield each batch where row r has row `order[r]`'s value in the column, and as it is."""
         data, width = self.recipe.data, len(self._slots)
         names = [column, *([bucket_slot(column)] if column in data.buckets else [])]
         slots = np.flatnonzero([slot in names for slot in self._slots])
         owners = [name for name in data.dense or () for _ in range(data.width_of(name))]
         numbers = np.flatnonzero([name == column for name in owners])
         for start in range(0, len(sample), _BATCH_ROWS):
-            batch = sample.rows(start, start + _BATCH_ROWS)
+            batch = copy.copy(rows := sample.rows(start, start + _BATCH_ROWS))
             donors = order[start : start + _BATCH_ROWS, None]
             if len(numbers):
                 batch.dense = batch.dense.copy()
@@ -135,7 +147,17 @@ class Importance:
                 cells = np.arange(start * width, (start + len(batch)) * width).reshape(-1, width)
                 cells[:, slots] = donors * width + slots
                 batch.keys, batch.offsets, batch.values = take_cells(sample, cells.ravel())
-            yield batch
+            yield batch, rows
+
+
+def _columns_to_shuffle(recipe: Recipe) -> list[str]:
+    """Of a `two_tower` model only the query's, since the items come from files of their own."""
+    if not recipe.model.item:
+        return recipe.data.input_columns
+    of_slots, embeddings = columns_of_slots(recipe.data), recipe.model.embeddings.values()
+    read = {name for each in embeddings for slot in each.slots for name in of_slots[slot]}
+    exclude = recipe.data.exclude
+    return [name for name in tower_columns(recipe, "query") if name in read or name != exclude]
 
 
 def _fall(

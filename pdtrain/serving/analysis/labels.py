@@ -51,7 +51,7 @@ def require_label_names(recipe: Recipe, location: str) -> None:
 
 def other_labels(one: Recipe, other: Recipe) -> tuple[str, str] | None:
     """If two models' predictions mean different things, say what each one predicts."""
-    described = _describe(one), _describe(other)
+    described = _describe_all(one), _describe_all(other)
     if None in (one.target.label, other.target.label):  # an export of 0.1.0 does not name it
         tasks = [[target.objective for target in each.targets] for each in (one, other)]
         return None if tasks[0] == tasks[1] else described
@@ -64,11 +64,25 @@ def other_labels(one: Recipe, other: Recipe) -> tuple[str, str] | None:
     return None
 
 
-def _describe(recipe: Recipe) -> str:
-    def describe(target: Target) -> str:
-        classes = f": {', '.join(recipe.data.class_names or ())}" if target.is_class else ""
-        task = "binary" if target.is_flag else target.objective
-        given = "" if target.given is None else f", given {recipe.data.labels[target.given]}"
-        return f"{target.label or 'no named label'} ({task}{classes}{given})"
+def shared_labels(one: Recipe, other: Recipe) -> list[str]:
+    """Return the labels whose predictions mean the same in two models."""
+    theirs = targets_by_name(other)
+    return [
+        name
+        for name, target in targets_by_name(one).items()
+        if name in theirs
+        and _describe(one, target) == _describe(other, theirs[name])
+        and not are_other_positives(target, theirs[name])
+    ]
 
-    return " and ".join(map(describe, recipe.targets))
+
+def _describe_all(recipe: Recipe) -> str:
+    return " and ".join(_describe(recipe, target) for target in recipe.targets)
+
+
+def _describe(recipe: Recipe, target: Target) -> str:
+    classes = f": {', '.join(recipe.data.class_names or ())}" if target.is_class else ""
+    task = "binary" if target.is_flag else target.objective
+    given = "" if target.given is None else f", given {recipe.data.labels[target.given]}"
+    unnamed = "an unnamed label" if target.kind.label else "items"
+    return f"{target.label or unnamed} ({task}{classes}{given})"

@@ -12,24 +12,31 @@ import numpy as np
 from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
-from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.arrays import U64
 from pdtrain.core.data_warning import warn
 from pdtrain.core.errors import InputError
 from pdtrain.data.formats.column_names import DataWithAbsentColumns
 from pdtrain.data.input.batches import reorder
-from pdtrain.data.input.sequential import FileBatch, expand_inputs
+from pdtrain.data.input.sequential import FileBatch
 from pdtrain.data.io.paths import as_list
 from pdtrain.models.objectives.tally import Tally
 from pdtrain.recipe.schema import Recipe
+from pdtrain.serving.analysis.common_reading import for_same_rows, with_labels_of
 from pdtrain.serving.analysis.intervals import Estimate, estimates_of, folds_of
-from pdtrain.serving.analysis.labels import Figure, Metrics, require_label_names
+from pdtrain.serving.analysis.labels import (
+    Figure,
+    Metrics,
+    other_labels,
+    require_label_names,
+    shared_labels,
+    targets_by_name,
+)
 from pdtrain.serving.analysis.parts import TallyByPart, without_inputs
 from pdtrain.serving.analysis.reliability import Bias, Reliability
 from pdtrain.serving.loaded.distinct_keys import DistinctKeys
 from pdtrain.serving.predictor import Predictor
 from pdtrain.serving.retrieval.ranker import Ranker, ranking_recipe
-from pdtrain.serving.saved_model import SavedModel
+from pdtrain.serving.saved_model import SavedModel, scaling_of
 from pdtrain.serving.scoring import ScoringListener, read_pieces
 
 _LEFT_OUT = -1
@@ -42,7 +49,7 @@ class EvalRows:
     paths: Sequence[str]
     listener: ScoringListener
     max_bad_rows: int | None = None
-    model_file: Path | None = None  # for those that are torch modules
+    model_files: Sequence[Path] = ()  # each torch module takes the next, or else the last
 
 
 @dataclass(frozen=True)
@@ -55,20 +62,25 @@ class Score:
 
 
 def score_on_same_rows(
-    models: Mapping[str, SavedModel], rows: EvalRows, may_lack_inputs: Container[str]
+    models: Mapping[str, SavedModel],
+    rows: EvalRows,
+    may_lack_inputs: Container[str],
+    *,
+    only_labels_of_first: bool = False,
 ) -> dict[str, Score]:
-    """Every model's rows have the weights, groups and items that the first one's recipe names.
+    """The models in `may_lack_inputs` read a column that has gone as missing, with a warning.
 
-    The models in `may_lack_inputs` read a column that has gone as missing, with a warning.
+    With `only_labels_of_first`, the others are scored on the labels that they share with it.
     """
-    if streams := [each for each in expand_inputs(rows.paths) if isinstance(each, str)]:
-        raise InputError(f"--eval {streams[0]}: the rows are read more than once, so name a file")
-    first, scorers = next(iter(models.values())).recipe.data, []
+    recipes = for_same_rows({name: saved.recipe for name, saved in models.items()}, rows.paths)
+    first, scorers, model_files = next(iter(recipes.values())), [], iter(rows.model_files)
+    last_file = rows.model_files[-1] if rows.model_files else None
     for name, saved in models.items():
-        require_label_names(saved.recipe, name)
-        data = replace(saved.recipe.data, weight=first.weight, group=first.group)
-        data = replace(data, items=first.items or list(rows.paths), exclude=first.exclude)
-        scorers.append(_Scorer(name, saved, replace(saved.recipe, data=data), rows))
+        require_label_names(recipe := recipes[name], name)
+        if only_labels_of_first and other_labels(first, recipe):
+            recipe = with_labels_of(recipe, first)
+        file = next(model_files, last_file) if saved.recipe.model.kind == "torch" else None
+        scorers.append(_Scorer(name, saved, recipe, rows, file))
     folds = scorers[0].find_keys(may_lack_inputs=scorers[0].name in may_lack_inputs)
     for scorer in scorers[1:]:
         own = scorer.find_keys(may_lack_inputs=scorer.name in may_lack_inputs)
@@ -84,11 +96,15 @@ def score_on_same_rows(
 
 
 class _Scorer:
-    def __init__(self, name: str, saved: SavedModel, recipe: Recipe, rows: EvalRows) -> None:
+    def __init__(
+        self, name: str, saved: SavedModel, recipe: Recipe, rows: EvalRows, model_file: Path | None
+    ) -> None:
+        """The rows are read by `recipe`. A label of it that the model lacks gets no estimates."""
         if recipe.model.item:
             recipe = ranking_recipe(recipe, as_list(recipe.data.items), recipe.data.exclude)
         self.name, self._saved, self._recipe, self._rows = name, saved, recipe, rows
         self._keys: U64 = np.empty(0, np.uint64)
+        self._model_file, self._labels = model_file, shared_labels(recipe, saved.recipe)
 
     def find_keys(self, *, may_lack_inputs: bool) -> NDArray[np.int8]:
         """Return each row's fold. A group stays in one, since its rows are not independent."""
@@ -118,13 +134,9 @@ class _Scorer:
 
     def score(self, folds: NDArray[np.int8]) -> Score:
         recipe, start = self._recipe, 0
-        self._rows.listener.begin(f"loading {self.name}")
-        model_file = self._rows.model_file if recipe.model.kind == "torch" else None
-        predictor = (
-            Ranker(self._saved, as_list(recipe.data.items), recipe.data.exclude)
-            if recipe.model.item
-            else Predictor(self._saved, model_file, only_keys=self._keys)
-        )
+        predictor, predicted = self._load(), list(targets_by_name(self._saved.recipe))
+        asked = list(targets_by_name(recipe))
+        columns = [predicted.index(each) if each in self._labels else 0 for each in asked]
         whole, by_fold = Tally(recipe), TallyByPart(recipe)
         reliabilities = [
             Reliability(recipe, number)
@@ -138,6 +150,8 @@ class _Scorer:
                 raise changed
             counted = np.flatnonzero((own := own[piece.good]) != _LEFT_OUT)
             predictions = predictor.predict_batch(piece.batch)[counted]
+            if asked != predicted:
+                predictions = predictions[:, columns]
             batch = reorder(without_inputs(piece.batch), counted, 0)
             by_fold.add(predictions, batch, own[counted].astype(np.int64))
             whole.add(predictions, batch)
@@ -146,14 +160,26 @@ class _Scorer:
         if start != len(folds):
             raise changed
         bad_rows = int(np.count_nonzero(folds == _LEFT_OUT))
+        estimates = estimates_of(recipe, whole, list(by_fold.tallies().values()))
         return Score(
             whole.result() | ({"bad_rows": bad_rows} if bad_rows else {}),
-            estimates_of(recipe, whole, list(by_fold.tallies().values())),
+            {figure: each for figure, each in estimates.items() if figure[0] in self._labels},
             {
                 target.label or "": each.bias()
                 for target, each in zip(recipe.targets, reliabilities, strict=False)
             },
         )
+
+    def _load(self) -> Predictor:
+        self._rows.listener.begin(f"loading {self.name}")
+        data = self._recipe.data
+        try:
+            if self._recipe.model.item:
+                return Ranker(self._saved, as_list(data.items), data.exclude, self._keys)
+            return Predictor(self._saved, self._model_file, only_keys=self._keys)
+        except InputError as error:
+            hint = ". Repeat --model-file to give each model its own" * bool(self._model_file)
+            raise InputError(f"cannot score {self.name}: {error}{hint}") from None
 
     def _pieces(self, verb: str) -> Iterator[FileBatch]:
         saved, rows = self._saved, self._rows
@@ -161,7 +187,7 @@ class _Scorer:
         try:
             yield from read_pieces(
                 self._recipe,
-                saved.manifest.scaling if isinstance(saved, Checkpoint) else saved.scaling,
+                scaling_of(saved),
                 rows.paths,
                 labels=True,
                 max_bad_rows=rows.max_bad_rows,

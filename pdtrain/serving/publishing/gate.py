@@ -19,13 +19,13 @@ from pdtrain.serving.analysis.labels import (
     gain,
     main_figure,
     other_labels,
-    targets_by_name,
+    shared_labels,
 )
 from pdtrain.serving.analysis.reliability import Bias
 from pdtrain.serving.analysis.same_rows import EvalRows, Score, score_on_same_rows
 from pdtrain.serving.exported_model import ExportedModel
 from pdtrain.serving.publishing.limits import Drop, drop_limits
-from pdtrain.serving.saved_model import SavedModel, recorded_metrics
+from pdtrain.serving.saved_model import SavedModel, recorded_metrics, recorded_source_metrics
 
 _STANDARD_ERRORS = 3  # by which a bias must exceed what chance explains
 _MARGIN_WITHOUT_ROWS = 0.05  # stands in for the interval of a recorded metric
@@ -62,8 +62,6 @@ class Gate:
 
     def check_options(self, new: SavedModel) -> None:
         drop_limits(new.recipe, self.max_drops)
-        if self.max_drops and not self.rows.paths:
-            raise InputError("--max-drop needs rows to compare the models on; add --eval FILE")
         if not self.max_miscalibration > 1:
             raise InputError("--max-miscalibration must be a factor above 1, such as 1.2")
 
@@ -78,14 +76,10 @@ class Gate:
         self, new: SavedModel, current: ExportedModel | None, published_with: Metrics | None
     ) -> Verdict:
         """`published_with` are the metrics by which the current model passed."""
-        models: dict[str, SavedModel] = {_NEW: new}
-        if current and _shares_a_label(new.recipe, current.recipe):
-            models[_CURRENT] = current
-        if self.rows.paths:
-            scores = score_on_same_rows(models, self.rows, may_lack_inputs=[_CURRENT])
-        elif metrics := recorded_metrics(new):
-            scores = {_NEW: _recorded_score(new.recipe, metrics)}
-        else:
+        scores = self._scores(new, current) if self.rows.paths else _recorded_scores(new, current)
+        if self.max_drops and not self.rows.paths and _CURRENT not in scores:
+            raise InputError("--max-drop needs rows to compare the models on; add --eval FILE")
+        if not scores:
             return Verdict(eval=None, changes=[], failures=[])
         score, before = scores[_NEW], scores.get(_CURRENT)
         changes = list(_changes(score, before, drop_limits(new.recipe, self.max_drops)))
@@ -95,6 +89,12 @@ class Gate:
         if current and before:
             failures += _reversed_labels(current.recipe, before, published_with)
         return Verdict(eval=score.metrics, changes=changes, failures=failures)
+
+    def _scores(self, new: SavedModel, current: ExportedModel | None) -> dict[str, Score]:
+        models: dict[str, SavedModel] = {_NEW: new}
+        if current and _shares_a_label(new.recipe, current.recipe):
+            models[_CURRENT] = current
+        return score_on_same_rows(models, self.rows, [_CURRENT], only_labels_of_first=True)
 
     def _faults(self, recipe: Recipe, target: Target, score: Score) -> Iterator[str]:
         """What is wrong with a model, whatever the current one does."""
@@ -139,8 +139,15 @@ class Gate:
 
 def _shares_a_label(new: Recipe, current: Recipe) -> bool:
     """An export of 0.1.0 counts: scoring it says why it cannot be."""
-    names = targets_by_name(new).keys() & targets_by_name(current).keys()
-    return bool(names) or not other_labels(new, current)
+    return bool(shared_labels(new, current)) or not other_labels(new, current)
+
+
+def _recorded_scores(new: SavedModel, current: ExportedModel | None) -> dict[str, Score]:
+    """A job that began from the current model has scored both on its eval data."""
+    found = {_NEW: recorded_metrics(new)}
+    if found[_NEW] and current and not other_labels(new.recipe, current.recipe):
+        found[_CURRENT] = recorded_source_metrics(new, current.digest())
+    return {name: _recorded_score(new.recipe, each) for name, each in found.items() if each}
 
 
 def _recorded_score(recipe: Recipe, metrics: Metrics) -> Score:
@@ -194,12 +201,13 @@ def _reversed_labels(recipe: Recipe, now: Score, published_with: Metrics | None)
     for target in recipe.targets:
         label, metric = figure = main_figure(target)
         chance = _chance_level(recipe, target, now.biases.get(label))
-        if target.is_number or chance is None or (earlier := then.get(figure)) is None:
+        earlier, estimate = then.get(figure), now.estimates.get(figure)
+        if target.is_number or chance is None or earlier is None or estimate is None:
             continue
-        if earlier > chance and _is_clearly_worse(metric, now.estimates[figure], chance):
+        if earlier > chance and _is_clearly_worse(metric, estimate, chance):
             yield (
                 f"the labels of these rows look reversed: {_CURRENT}'s {_name(figure, recipe)} was "
-                f"{earlier:.4f} when it was published, and is now {now.estimates[figure].value:.4f}"
+                f"{earlier:.4f} when it was published, and is now {estimate.value:.4f}"
             )
 
 

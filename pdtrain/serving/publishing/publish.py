@@ -19,11 +19,10 @@ from pdtrain.checkpoint.published_folder import (
 )
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.errors import InputError, PdtrainError
-from pdtrain.serving.analysis.labels import other_labels
 from pdtrain.serving.export import require_finished, write_export
-from pdtrain.serving.exported_model import ExportedModel
+from pdtrain.serving.exported_model import ExportedModel, exported_recipe
 from pdtrain.serving.publishing.gate import Gate, Verdict
-from pdtrain.serving.saved_model import SavedModel, open_current
+from pdtrain.serving.saved_model import SavedModel, open_current, scaling_of
 from pdtrain.storage import files
 from pdtrain.storage.hard_links import NoHardLinks, require_hard_links
 
@@ -108,11 +107,16 @@ class _Attempt:
     def replace(self, version: Version | None) -> Outcome | None:
         """Return None if the version is no longer the newest."""
         current = self._open_current(version)
-        if current and self._is_same(current):
-            with contextlib.suppress(PdtrainError):
+        earlier = version.models if version else ()
+        if version and current and self._is_same(current):
+            try:
                 current.verify()
-                return Outcome(state="unchanged", gate=None, version=version)
-            current = None  # it is damaged, which publishing it again mends
+            except PdtrainError:
+                current = None  # it is damaged, which publishing it again mends
+            else:
+                if len(earlier) + len(version.withdrawn) <= self.keep:
+                    return Outcome(state="unchanged", gate=None, version=version)
+            earlier = earlier[1:]
         if current and not self.force:
             self.gate.check_labels(self.model, current)
         verdict = self._judge(current, version)
@@ -125,12 +129,12 @@ class _Attempt:
             path=path,
             digest=self.digest,
             step=model.manifest.step if isinstance(model, Checkpoint) else model.step,
-            source=model.location,
+            source=_source_of(model),
             time=_now(),
             eval=verdict.eval,
             forced=bool(verdict.failures),
         )
-        models = (publication, *(version.models if version else ()))[: self.keep]
+        models = (publication, *earlier)[: self.keep]
         newer = Version(number=number, action="publish", time=publication.time, models=models)
         # Even after an error the switch may have happened, so the export stays for the clean-up.
         if not self.folder.switch(newer):
@@ -148,7 +152,7 @@ class _Attempt:
     def _is_same(self, current: ExportedModel) -> bool:
         min_score = self.model.min_score if isinstance(self.model, ExportedModel) else None
         is_alike = (current.digest(), current.min_score) == (self.digest, min_score)
-        return is_alike and not other_labels(current.recipe, self.model.recipe)
+        return is_alike and _reading(current) == _reading(self.model)
 
     def _judge(self, current: ExportedModel | None, version: Version | None) -> Verdict:
         published_with = version.current.eval if version else None
@@ -171,6 +175,23 @@ class _Attempt:
             else:
                 self.model.copy_to(location)
             on_error.pop_all()
+
+
+def _reading(model: SavedModel) -> tuple[object, ...]:
+    """Return all but the weights that a prediction depends on."""
+    return exported_recipe(model.recipe), scaling_of(model)
+
+
+def _source_of(model: SavedModel) -> str:
+    """A model that has been published keeps its first source, from which training can go on."""
+    folder, parent, _ = ["", "", *model.location.rsplit("/", 2)][-3:]
+    if isinstance(model, ExportedModel) and parent == MODELS:
+        published = PublishedFolder(folder)
+        version = published.read()
+        for each in (*version.models, *version.withdrawn) if version else ():
+            if published.path_of(each) == model.location:
+                return each.source
+    return model.location
 
 
 def _require_fit(folder: PublishedFolder) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from pdtrain.core.arrays import I64, F32x2, I64x2
+from pdtrain.core.arrays import I64, U64, F32x2, I64x2
 from pdtrain.core.batch import Batch
 from pdtrain.core.data_warning import warn
 from pdtrain.core.errors import InputError
@@ -18,8 +18,9 @@ from pdtrain.data.profile.compare import Comparison
 from pdtrain.models.corpus import Corpus, Excluded
 from pdtrain.recipe.schema import Recipe
 from pdtrain.recipe.towers import Tower, tower_columns
+from pdtrain.serving.loaded.distinct_keys import DistinctKeys
 from pdtrain.serving.predictor import Predictor
-from pdtrain.serving.saved_model import SavedModel
+from pdtrain.serving.saved_model import SavedModel, scaling_of
 from pdtrain.serving.unseen import KeyTally
 
 _LEAST_EXCLUDED = 20  # ids, of which some should be items
@@ -44,10 +45,18 @@ class TowerReader:
 class Ranker(Predictor):
     """A model that has embedded the items of some files. What it predicts is a row's rank."""
 
-    def __init__(self, saved: SavedModel, items: Sequence[str], exclude: str | None) -> None:
+    def __init__(
+        self,
+        saved: SavedModel,
+        items: Sequence[str],
+        exclude: str | None,
+        query_keys: U64 | None = None,
+    ) -> None:
+        """With `query_keys`, only their rows and those of the items are loaded."""
         saved = copy.copy(saved)
         saved.recipe = ranking_recipe(saved.recipe, items, exclude)
-        super().__init__(saved)
+        keys = None if query_keys is None else _with_item_keys(query_keys, saved)
+        super().__init__(saved, only_keys=keys)
         reader, parts = TowerReader(self, "item"), []
         self.names: list[str] = []
         for some in read_items(reader.inputs):
@@ -60,7 +69,10 @@ class Ranker(Predictor):
     def predict_batch(self, batch: Batch, comparison: KeyTally | None = None) -> F32x2:
         """Return what a `Tally` needs, as `Corpus.hits` does."""
         self._check_exclusion(batch, self.recipe)
-        queries = self.embed_batch(batch, "query", comparison)
+        return self.hits(self.embed_batch(batch, "query", comparison), batch)
+
+    def hits(self, queries: F32x2, batch: Batch) -> F32x2:
+        """The batch has each query's own item, and those to exclude."""
         return self._corpus.hits(self._network.multiply, queries, batch, self.recipe)
 
     def best(self, reader: TowerReader, batch: Batch, count: int) -> I64x2:
@@ -86,6 +98,14 @@ class Ranker(Predictor):
                 + f', with "{separator}" between them'
                 * bool(separator),
             )
+
+
+def _with_item_keys(others: U64, saved: SavedModel) -> U64:
+    keys = DistinctKeys()
+    keys.add(others)
+    for some in read_items(TowerInputs(saved.recipe, scaling_of(saved), "item")):
+        keys.add(some.batch.keys)
+    return keys.sorted()
 
 
 def ranking_recipe(recipe: Recipe, items: Sequence[str], exclude: str | None) -> Recipe:

@@ -115,11 +115,25 @@ def test_embed_writes_unit_vectors_whose_product_is_the_prediction(site):
 
 
 def test_a_published_model_is_judged_by_its_recall_and_retrieves_the_same(site):
-    assert "recall@20" in run("publish", "live", "--eval", "eval.csv").output
+    published = json.loads(run("publish", "live", "--eval", "eval.csv", "--json").stdout)
+    assert published["gate"]["eval"] == pytest.approx(metrics("eval.csv"))
     expected = run("retrieve", "queries.csv", *RANKING).stdout
     assert run("retrieve", "queries.csv", *RANKING, model="live").stdout == expected
     with pytest.raises(InputError, match="name them with --items"):
         run("eval", "eval.csv", model="live")
+
+
+def test_importance_shuffles_the_querys_columns_and_not_what_they_exclude(site):
+    falls = metrics("eval.csv", "--importance")["importance"]
+    assert sorted(falls) == sorted(QUERY_COLUMNS)
+    random = np.random.default_rng(0)
+    random.random(len(site.rows))
+    history = site.rows["history"]
+    shuffled = history.to_numpy()[random.permutation(len(history))]
+    site.rows.assign(history=shuffled, seen=history).to_csv("shuffled.csv", index=False)
+    after = metrics("shuffled.csv", "--exclude", "seen", "--importance")
+    assert falls["history"] == pytest.approx(metrics("eval.csv")["recall@20"] - after["recall@20"])
+    assert falls["history"] > 0 and "seen" not in after["importance"]
 
 
 def test_an_onnx_export_has_a_graph_for_each_tower(site):

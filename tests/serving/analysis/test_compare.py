@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 from pdtrain.checkpoint.reader import open_checkpoint
+from pdtrain.cli.views.job_list import jobs_table
+from pdtrain.cli.views.output import out
 from pdtrain.core.errors import InputError
 from pdtrain.data.input.batches import empty_batch
 from pdtrain.models.objectives.tally import Tally
+from pdtrain.monitor.job_list import JobSummary
 from pdtrain.serving.analysis.intervals import Estimate, estimates_of, folds_of
 from pdtrain.serving.analysis.parts import TallyByPart
 from tests.serving.saved import make_rows, save_trained, train_and_save, write_csv
@@ -92,12 +95,40 @@ def test_models_come_best_first_with_their_differences_from_the_first_named(
     assert max(len(line) for line in shown.stdout.splitlines() if str(blind) not in line) <= 80
 
 
+def test_an_embedding_that_only_one_model_has_is_named_and_its_keys_are_not_listed(
+    run, saved, blind
+):
+    models = json.loads(run("compare", blind, saved.checkpoint, "--json").stdout)["models"]
+    settings = {each["model"]: each["settings"] for each in models}[str(saved.checkpoint)]
+    assert settings["model.embeddings"] == ["users", "items", "histories"]
+    assert not [key for key in settings if key.startswith(("tables.", "model.embeddings."))]
+
+
 def test_models_of_different_labels_are_compared_only_if_asked(run, saved, tmp_path):
     models = (saved.checkpoint, train_and_save(tmp_path, task="regression").checkpoint)
     with pytest.raises(InputError, match=r"label \(binary\).*label \(regression\).*--any-label"):
         run("compare", *models)
     shown = run("compare", *models, "--any-label", "--eval", saved.eval_file).stdout
     assert "AUC" in shown and "RMSE" in shown and "interval" not in shown
+
+
+def test_long_names_stay_whole_in_80_columns(monkeypatch):
+    name, source = "2026-03-05-with-city", "2026-03-04-baseline"
+    job = JobSummary(
+        name=name,
+        path=f"/jobs/{name}",
+        state="running",
+        age_s=5,
+        model="deepfm",
+        progressive={"rows": 9, "auc": 0.75},
+        source=f"/jobs/{source}",
+    )
+    for width, lines in ((80, 4), (120, 3)):
+        monkeypatch.setattr(out, "_width", width)
+        with out.capture() as shown:
+            out.print(jobs_table([job]))
+        assert all(text in shown.get() for text in (name, source, "AUC 0.7500"))
+        assert len(shown.get().splitlines()) == lines
 
 
 def test_a_damaged_job_has_its_line_and_hides_no_other(run, saved, tmp_path):

@@ -134,7 +134,8 @@ def test_the_other_tasks_are_examined_by_their_own_metrics(run, task, tmp_path):
     mean_label = np.mean([row["label"] for row in saved.eval_rows])
     assert observed == pytest.approx(result.get("accuracy", mean_label))
     header = "rise of RMSE" if task == "regression" else "fall of accuracy"
-    assert header in run("evaluate", *arguments).stdout
+    shown = run("evaluate", *arguments).stdout
+    assert header in shown and "importance: each column shuffled over 300 rows" in shown
     with pytest.raises(InputError, match="--group is for group AUC"):
         run("evaluate", saved.checkpoint, saved.eval_file, "--group", "user")
 

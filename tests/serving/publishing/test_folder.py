@@ -26,7 +26,8 @@ def test_a_folder_is_complete_without_its_job_and_can_be_moved(
     for command in (("predict",), ("evaluate", "--json")):
         outputs = [run(*command, each, models.rows) for each in (moved, models.first.checkpoint)]
         assert outputs[0].stdout == outputs[1].stdout
-    assert publish(moved)["state"] == "published" and is_current(models.first, live)
+    assert publish(moved)["version"]["models"][0]["source"] == str(copy)
+    assert is_current(models.first, live)
     with pytest.raises(InputError, match="is a published folder"):
         open_checkpoint(live)
 
@@ -45,8 +46,21 @@ def test_the_history_is_short_and_a_rollback_goes_back_one(models, run, publish,
     assert (history.count("withdrawn"), history.count("current")) == (2, 1)
     run(*undo)
     assert is_current(models.first, live) and len(list((live / "models").iterdir())) == 2
+    assert PublishedFolder(str(live)).read().current.source == str(models.first.checkpoint)
     publish(models.second, "--keep", 1)
     assert len(list((live / "models").iterdir())) == 1
+
+
+def test_a_lower_keep_drops_earlier_models_even_if_the_current_one_stays(
+    models, run, publish, live
+):
+    for model in (models.weak, models.first, models.second):
+        publish(model)
+    run("publish", "--rollback", live)
+    assert publish(models.first)["state"] == "unchanged"
+    sources = [each["source"] for each in publish(models.first, "--keep", 2)["version"]["models"]]
+    assert sources == [str(models.first.checkpoint), str(models.weak.checkpoint)]
+    assert len(list((live / "models").iterdir())) == 2 and is_current(models.first, live)
 
 
 def test_damage_is_named_and_can_be_published_over(models, run, publish, live):
@@ -55,17 +69,20 @@ def test_damage_is_named_and_can_be_published_over(models, run, publish, live):
 
     publish(models.second)
     damage("features.parquet")
-    assert publish(models.second, "--eval", models.rows)["state"] == "published"
+    mended = publish(models.second, "--eval", models.rows)
+    assert (mended["state"], len(mended["version"]["models"])) == ("published", 1)
+    damage("features.parquet")
+    publish(models.weak)
     with pytest.raises(PdtrainError, match=r"features\.parquet is damaged"):
         run("publish", "--rollback", live)
     damage("dense.safetensors")
     with pytest.raises(PdtrainError, match=r"dense\.safetensors is damaged"):
         publish(models.first, "--eval", models.rows)
     publish(models.first, "--eval", models.rows, "--force")
-    (live / "versions" / "000004.json").write_text("{")
-    with pytest.raises(PdtrainError, match=r"000004\.json is damaged; remove it"):
+    (live / "versions" / "000005.json").write_text("{")
+    with pytest.raises(PdtrainError, match=r"000005\.json is damaged; remove it"):
         pdtrain.load(live)
-    (live / "versions" / "000004.json").write_text(json.dumps({"format_version": 2}))
+    (live / "versions" / "000005.json").write_text(json.dumps({"format_version": 2}))
     with pytest.raises(PdtrainError, match="upgrade pdtrain"):
         pdtrain.load(live)
 
