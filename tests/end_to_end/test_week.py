@@ -115,6 +115,11 @@ def test_the_nightly_script_survives_a_kill_broken_labels_a_new_column_and_a_rol
     )
     assert "not be of the same rows" in recorded.stderr
 
+    holdout = Path(f"logs/{THURSDAY}/holdout/part-0.csv").read_text()
+    Path("other ids.csv").write_text(re.sub(r",u(\d)", r",U\1", holdout))
+    unlike = CliRunner().invoke(app, ["compare", "live", "--eval", "other ids.csv"])
+    assert re.search(r'warning: .*"user"', unlike.stderr) and unlike.exit_code == 0
+
     commands_of("Friday")
     assert "is done" in night(THURSDAY) and live() == (TUESDAY, 4)
     commands_of("Saturday")

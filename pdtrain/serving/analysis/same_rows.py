@@ -137,7 +137,7 @@ class _Scorer:
         predictor, predicted = self._load(), list(targets_by_name(self._saved.recipe))
         asked = list(targets_by_name(recipe))
         columns = [predicted.index(each) if each in self._labels else 0 for each in asked]
-        whole, by_fold = Tally(recipe), TallyByPart(recipe)
+        whole, by_fold, comparison = Tally(recipe), TallyByPart(recipe), predictor.comparison()
         reliabilities = [
             Reliability(recipe, number)
             for number, each in enumerate(recipe.targets)
@@ -149,7 +149,8 @@ class _Scorer:
             if len(own) != len(piece.good):
                 raise changed
             counted = np.flatnonzero((own := own[piece.good]) != _LEFT_OUT)
-            predictions = predictor.predict_batch(piece.batch)[counted]
+            predictions = predictor.predict_batch(piece.batch, comparison)[counted]
+            comparison.add_rows(piece.batch, labels=asked == predicted == self._labels)
             if asked != predicted:
                 predictions = predictions[:, columns]
             batch = reorder(without_inputs(piece.batch), counted, 0)
@@ -159,6 +160,7 @@ class _Scorer:
                 each.add(predictions, batch)
         if start != len(folds):
             raise changed
+        comparison.warn()
         bad_rows = int(np.count_nonzero(folds == _LEFT_OUT))
         estimates = estimates_of(recipe, whole, list(by_fold.tallies().values()))
         return Score(
