@@ -61,11 +61,12 @@ class LookupBuilder:
         found = Lookup([], [])
         for slots, lengths in self._slots:
             index, splits = np.empty(size, np.uint32), np.empty(pservers + 1, np.int64)
-            keys, counts = _dedupe(
+            keys, counts = np.empty(size, np.uint64), np.empty((size, 2), np.float32)
+            count = _dedupe(
                 batch.keys, batch.offsets, len(batch), self._slot_count, slots, lengths, clicks,
-                self._hash_map, self._firsts, index, splits,
+                self._hash_map, self._firsts, index, splits, keys, counts,
             )  # fmt: skip
-            found.tables.append(TableKeys(keys, splits.tolist(), counts))
+            found.tables.append(TableKeys(keys[:count], splits.tolist(), counts[:count]))
             found.indexes.append(index)
         if self._targets:
             table, slot = self._targets
@@ -111,7 +112,9 @@ def _dedupe(
     firsts: U32,
     index: U32,
     splits: I64,
-) -> tuple[U64, F32x2]:
+    distinct: U64,
+    counts: F32x2,
+) -> int:
     # With all keys of all slots in one table, a row's keys are one run.
     is_one_run = 0 < len(slots) == slot_count
     for length in lengths:
@@ -147,15 +150,13 @@ def _dedupe(
         next_ranks[bucket + 1] += next_ranks[bucket]
     for pserver in range(len(splits)):
         splits[pserver] = next_ranks[-(-pserver * BUCKETS // (len(splits) - 1))]
-    distinct = np.empty(splits[-1], np.uint64)
-    counts = np.zeros((splits[-1], 2), np.float32)
     tallies = cast_to(row_of(counts, 0), np.int64)  # shows + clicks × 2^32, until the end
     for number in range(count):
         first = firsts[number]
         key = keys[first]
         rank = hash_map[first] = next_ranks[_bucket(key)]
         next_ranks[_bucket(key)] = rank + 1
-        distinct[rank] = key
+        distinct[rank], tallies[number] = key, 0
     for row in range(rows):
         tally = 1 + _CLICK if len(clicks) and clicks[row] > 0.5 else 1
         for each in range(runs):
@@ -164,6 +165,6 @@ def _dedupe(
                 rank = index[at] = hash_map[index[at]]
                 tallies[rank] += tally
     halves, floats = cast_to(tallies, np.int32), row_of(counts, 0)
-    for at in range(2 * len(counts)):
+    for at in range(2 * splits[-1]):
         floats[at] = halves[at]
-    return distinct, counts
+    return int(splits[-1])

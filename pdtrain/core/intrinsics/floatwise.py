@@ -30,8 +30,17 @@ class _Lanes:
         return _Lanes(self._builder, self._builder.fmul(self.value, other.value))
 
     def __gt__(self, other: "_Lanes") -> "_Lanes":
-        """It holds for a NaN too, so that a ReLU passes one on."""
+        """Comparisons hold for a NaN too, so that a ReLU passes one on."""
         return _Lanes(self._builder, self._builder.fcmp_unordered(">", self.value, other.value))
+
+    def __ge__(self, other: "_Lanes") -> "_Lanes":
+        return _Lanes(self._builder, self._builder.fcmp_unordered(">=", self.value, other.value))
+
+    def __abs__(self) -> "_Lanes":
+        kind, module = self.value.type, self._builder.module
+        signature, name = ir.FunctionType(kind, [kind]), f"llvm.fabs.v{kind.count}f32"
+        fabs = cgutils.get_or_insert_function(module, signature, name)
+        return _Lanes(self._builder, self._builder.call(fabs, [self.value]))
 
     def or_zero_unless(self, flag: "_Lanes") -> "_Lanes":
         """By a mask, since a `select` may become a branch, which the CPU could not predict."""

@@ -7,13 +7,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from pdtrain.core.arrays import F32, F32In, F32x2, F32x2In, I32In
+from pdtrain.core.intrinsics.floatwise import add_floats, floatwise
+from pdtrain.core.intrinsics.pointers import row_of
 from pdtrain.core.jit import kernel
 from pdtrain.models.layers.graph import EMPTY, Layer, Parameter, PassContext, ScratchMatrix
 
 # Smaller gradients are flushed to zero, so that their products cannot be denormal.
 TINY = np.float32(1e-18)
-_ZERO = np.float32(0)
+_ZERO, _ONE = np.float32(0), np.float32(1)
 _NO_COLUMN = -1
+# By a product, or LLVM would store only the zeros, under a mask, which is slow on AMD's CPUs.
+_through_relu = floatwise(
+    lambda value, active, zero, one, tiny: (
+        zero + value * one.or_zero_unless(active > zero).or_zero_unless(abs(value) >= tiny)
+    )
+)
 
 
 class Linear(Layer):
@@ -56,17 +64,14 @@ class Linear(Layer):
 @kernel
 def bias_backward(gradient: F32x2, active: F32x2In, bias_gradient: F32) -> None:
     """Sum the gradient's rows. Where `active` is a ReLU's output, pass it through that first."""
+    width = len(bias_gradient)
+    if gradient.shape[1] != width or (len(active) and active.shape != gradient.shape):
+        raise ValueError("the gradient does not have the layer's shape")
     bias_gradient[:] = 0
     for row in range(len(gradient)):
         if len(active):
-            for column in range(len(bias_gradient)):
-                value = gradient[row, column]
-                value = _ZERO if (active[row, column] <= 0) | (abs(value) < TINY) else value
-                gradient[row, column] = value
-                bias_gradient[column] += value
-        else:
-            for column in range(len(bias_gradient)):
-                bias_gradient[column] += gradient[row, column]
+            _through_relu(width, (row_of(gradient, row), row_of(active, row), _ZERO, _ONE, TINY))
+        add_floats(width, (row_of(bias_gradient, 0), row_of(gradient, row)))
 
 
 class BatchNormRelu(Layer):
