@@ -59,9 +59,9 @@ def drop_unlike(chosen: ChosenFiles, data: Data) -> None:
         chosen.notices += [f"leaving out {path}: {reason}" for path in unlike]
 
 
-def choose_eval(chosen: ChosenFiles, data: Data, training: Sample, label: str) -> None:
+def choose_eval(chosen: ChosenFiles, data: Data, training: Sample, label: str | None) -> None:
     """Keep the eval files that have labels. Beside a validation set, a test set stays unseen."""
-    for path in [path for path in chosen.eval if _lacks_labels(path, data, training, label)]:
+    for path in [x for x in chosen.eval if label and _lacks_labels(x, data, training, label)]:
         chosen.eval.remove(path)
         chosen.notices.append(
             f'leaving out {path}: it has no "{label}" to evaluate with. `pdtrain predict` scores it'

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from pdtrain.check.data import inspect_without_index
@@ -20,7 +21,7 @@ from pdtrain.check.init.files import (
     has_unnamed_columns,
 )
 from pdtrain.check.init.objective import LabelGuess, find_label, guess_objective, labels_as_numbers
-from pdtrain.check.init.sections import hold_out, input_keys, model_and_train
+from pdtrain.check.init.sections import adapt_to_towers, hold_out, input_keys, model_and_train
 from pdtrain.check.init.several_labels import add_labels, guess_labels
 from pdtrain.check.recipe import check_recipe
 from pdtrain.core.errors import InputError, Problem, RecipeError
@@ -101,19 +102,14 @@ def propose(
             label=list(dict.fromkeys(labels)) or asked.data.label,
         )
     )
-    named: Sequence[str | None] = data.labels or [None]
-    labels = list(dict.fromkeys(find_label(each, data, sample) for each in named))
-    label, model = labels[0], settings.get("model", {})
-    if len(labels) > 1:
-        objectives = guess_labels(labels, sample, model)
-    else:
-        task = model.get("task") or ("binary" if "positive" in own else None)
-        objectives = [guess_objective(label, sample.label_counts(label), task)]
+    objectives = _guess_objectives(asked, settings, data, sample)
+    labels = [each.label for each in objectives]
+    label = next(iter(labels), None)
     choose_eval(chosen, asked.data, sample, label)
     data = replace(data, eval=asked.data.eval)
 
     columns = [name for name in sample.columns if name not in sample.idle_partitions - {*labels}]
-    numbers = labels_as_numbers(sample, objectives[0])
+    numbers = labels_as_numbers(sample, objectives[0]) if objectives else np.empty(0)
     guesses = {name: advise_role(sample, name, numbers) for name in columns if name not in labels}
     guesses = _with_roles_set(guesses, asked.data)
     rows = estimate_lines(as_list(data.train))
@@ -122,18 +118,22 @@ def propose(
     draft: Draft = {"data": keys}
     apply_settings(draft, {"data": own})
     slots = [name for name, guess in guesses.items() if guess.role == "sparse"]
-    draft |= model_and_train(sample, keys, asked, objectives[0].task, slots, rows)
+    task = objectives[0].task if objectives else asked.target.task
+    draft |= model_and_train(sample, keys, asked, task, slots, rows)
     if len(labels) > 1:
         chosen.notices += add_labels(draft, objectives, sample)
+    elif not labels:
+        adapt_to_towers(draft, own)
     apply_settings(draft, {name: each for name, each in settings.items() if name != "data"})
 
     notices, problems = _check(from_tree(tree_of(draft)))
-    if others := other_labels(sample, [n for n, each in guesses.items() if each.role != "ignore"]):
+    inputs = [name for name, each in guesses.items() if each.role != "ignore"]
+    if label and (others := other_labels(sample, inputs)):
         notices.append(
             f"these inputs look like other labels: {list_names(others, 10)}. If they are not "
             f"known before {label} is, the metrics will flatter the model: add them to data.ignore"
         )
-    for key in {"train", "eval"} & keys.keys():
+    for key in {"train", "eval", "items"} & keys.keys():
         keys[key] = relative_paths(as_list(keys[key][0]), folder), keys[key][1]
     found = {each.label: ("label", each.reason) for each in objectives}
     found |= {name: each[:2] for name, each in guesses.items()}
@@ -149,6 +149,21 @@ def propose(
     ]
     notices = chosen.notices + notices
     return RecipeProposal(keys["format"][0], findings, notices, problems, render(draft, problems))
+
+
+def _guess_objectives(
+    asked: Recipe, settings: Tree, data: Data, sample: Sample
+) -> list[LabelGuess]:
+    """`settings` is what --set says."""
+    if not asked.target.kind.label and not data.labels:
+        return []
+    named: Sequence[str | None] = data.labels or [None]
+    labels = list(dict.fromkeys(find_label(each, data, sample) for each in named))
+    model = settings.get("model", {})
+    if len(labels) > 1:
+        return guess_labels(labels, sample, model)
+    task = model.get("task") or ("binary" if "positive" in settings.get("data", {}) else None)
+    return [guess_objective(labels[0], sample.label_counts(labels[0]), task)]
 
 
 def _with_roles_set(guesses: dict[str, RoleGuess], data: Data) -> dict[str, RoleGuess]:
@@ -190,6 +205,8 @@ def _data_keys(
     elif not data.eval:
         keys |= hold_out(rows)
     unnamed = "columns without names are c1, c2, ..." * has_unnamed_columns(sample)
+    if not objectives:
+        return keys
     if len(objectives) > 1:
         return keys | {"label": ([each.label for each in objectives], unnamed)}
     objective = objectives[0]

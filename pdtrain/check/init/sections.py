@@ -6,11 +6,13 @@ import statistics
 from pdtrain.check.init.columns import is_date
 from pdtrain.check.init.draft import Draft, Keys
 from pdtrain.data.formats.known_formats import FORMATS, is_tabular
+from pdtrain.data.io.paths import as_list
 from pdtrain.data.schema.guess_columns import RoleGuess
 from pdtrain.data.schema.list_style import list_style
 from pdtrain.data.schema.sample import Sample
 from pdtrain.recipe.cluster import Cluster
 from pdtrain.recipe.data import bucket_slot, cross_slot
+from pdtrain.recipe.load import Tree
 from pdtrain.recipe.schema import Recipe
 
 _MIN_BINNED_ROWS, _MAX_BINNED_COLUMNS = 1000, 100
@@ -115,6 +117,17 @@ def model_and_train(
         table = {"dim": 16, "embedx_threshold": 0}
         draft["tables"] = {"features": (table, "few ids, so each gets a vector at once")}
     return draft
+
+
+def adapt_to_towers(draft: Draft, own: Tree) -> None:
+    """`own` is what --set says of [data]. A guessed cross could join the two towers."""
+    data = draft["data"]
+    del draft["model"]["task"]
+    if "crosses" not in own:
+        data.pop("crosses", None)
+    if "items" not in own:
+        files = [path for key in ("train", "eval") if key in data for path in as_list(data[key][0])]
+        data["items"] = files, "evaluation ranks the items in these files"
 
 
 def _mean_length(sample: Sample, name: str, separator: str | None) -> float:

@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import pdtrain
+from pdtrain.check.init.propose import propose
 from pdtrain.cli.main import app
 from pdtrain.core.errors import InputError, RecipeError
 from tests.end_to_end.histories.logs import ITEMS, site_with_log
@@ -178,6 +179,14 @@ def test_items_or_an_exclusion_that_cannot_be_read_are_named(site, arguments, te
     (site.path / "dear.csv").write_text("item,brand,price\ni1,b1,dear\n")
     with pytest.raises(InputError, match=text):
         run("retrieve", "queries.csv", *arguments)
+
+
+def test_init_needs_no_label_for_two_towers(site):
+    settings = ["model.kind=two_tower", "data.ignore=['click']"]
+    (problem,) = propose(["train.csv"], [], site.path, settings).problems
+    assert problem.where == "model.item" and "history, item, brand" in problem.text
+    proposal = propose(["train.csv", "eval.csv"], [], site.path, [*settings, "model.item=['item']"])
+    assert proposal.problems == [] and 'items = ["train.csv", "eval.csv"]' in proposal.text
 
 
 def test_launch_reads_the_items_before_it_starts(site):
