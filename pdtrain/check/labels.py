@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from pdtrain.core.builtin.metrics import split_metric
 from pdtrain.core.builtin.models import MODELS
+from pdtrain.core.builtin.objectives import OBJECTIVES
 from pdtrain.core.errors import Problem, RecipeError, did_you_mean
 from pdtrain.data.formats.column_names import fold_name
 from pdtrain.recipe.model import Label
@@ -32,11 +33,11 @@ def resolve_labels(recipe: Recipe, earlier: Recipe | None) -> Recipe:
     if problems := list(_several_problems(recipe) if data.labels[1:] else _one_problems(recipe)):
         raise RecipeError(problems)
     labels, targets = {}, earlier.targets if earlier else []
-    scalings = {t.label: t.units or (0.0, 1.0) for t in targets if t.objective == "regression"}
-    for name in data.labels if data.labels[1:] else ():
+    scalings = {each.label: each.units or (0.0, 1.0) for each in targets if each.is_number}
+    for name, target in zip(data.labels, recipe.targets, strict=True) if data.labels[1:] else ():
         label = recipe.model.labels.get(name, Label())
         label = replace(label, task=label.task or recipe.model.task)
-        if label.task == "regression" and label.scaling in (None, "auto"):
+        if target.is_number and label.scaling in (None, "auto"):
             label = replace(label, scaling=scalings.get(name, "auto"))
         labels[name] = label
     return replace(recipe, model=replace(recipe.model, labels=labels))
@@ -53,8 +54,7 @@ def stopping_problems(recipe: Recipe) -> Iterator[Problem]:
     elif name not in targets:
         yield Problem(key, _not_a_label(name or "", recipe))
     elif metric not in (metrics := targets[name].stopping_metrics):
-        task = "binary" if targets[name].is_flag else targets[name].objective
-        yield Problem(key, f"a {task} task has {', '.join(metrics)}, not {metric}")
+        yield Problem(key, f"a {targets[name].task} task has {', '.join(metrics)}, not {metric}")
     if metric == "group_auc" and recipe.data.group is None:
         yield Problem(key, "group_auc needs data.group")
 
@@ -78,9 +78,11 @@ def _several_problems(recipe: Recipe) -> Iterator[Problem]:
     for name, count in collections.Counter(map(fold_name, names)).items():
         if count > 1:
             yield Problem("data.label", f'"{name}" is listed {count} times')
-    if model.task == "multiclass":
+    tasks = {"model.task": model.task}
+    tasks |= {f"model.labels.{name}.task": each.task for name, each in model.labels.items()}
+    if keys := [key for key, task in tasks.items() if task and OBJECTIVES[task].label == "class"]:
         text = "each of several labels is binary or a regression. Train a multiclass one alone"
-        yield Problem("model.task", text)
+        yield Problem(keys[0], text)
         return
     for key, instead in _OF_ONE_LABEL.items():
         if getattr(data, key) is not None:
@@ -101,12 +103,13 @@ def _several_problems(recipe: Recipe) -> Iterator[Problem]:
 def _label_problems(recipe: Recipe, number: int, label: Label) -> Iterator[Problem]:
     model, names = recipe.model, recipe.data.labels
     where, task = f"model.labels.{names[number]}", label.task or model.task
-    if task != "binary" and MODELS[model.kind].later_objective:
+    holds = OBJECTIVES[task].label
+    if holds != "flag" and MODELS[model.kind].later_objective:
         text = f'the labels of {model.kind} are all binary. For a regression among them use "mmoe"'
         yield Problem(f"{where}.task", text)
-    if label.positive is not None and task != "binary":
+    if label.positive is not None and holds != "flag":
         yield Problem(f"{where}.positive", f'it has no meaning for the task "{task}"')
-    if label.scaling is not None and task != "regression":
+    if label.scaling is not None and holds != "number":
         yield Problem(f"{where}.scaling", 'it needs task = "regression"')
     if (given := label.given) is None:
         return

@@ -64,8 +64,8 @@ class Label(Section, frozen=True, kw_only=True):
     """[model.labels.NAME]: how one of several labels is learnt."""
 
     task: Annotated[
-        Literal["binary", "regression"] | None,
-        setting("fixed", "What is predicted. Default: `model.task`."),
+        ObjectiveName | None,
+        setting("fixed", "What is predicted; not `multiclass`. Default: `model.task`."),
     ] = None
     weight: Annotated[
         float, limits(ge=0, le=1e6), setting("restore", "The factor of its loss in the model's.")

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
@@ -18,6 +19,8 @@ from pdtrain.data.input.batches import concatenate
 from pdtrain.data.input.direct.dataset import DirectDataset
 from pdtrain.data.input.direct.estimate import estimated_stamps
 from pdtrain.data.input.sequential import read_batches
+from pdtrain.data.profile.compare import Comparison
+from pdtrain.data.profile.measure import measure_profile
 from pdtrain.recipe.load import from_tree, with_overrides
 from tests.data.reading import read, write
 from tests.labels.funnel import funnel
@@ -117,6 +120,7 @@ def test_a_label_in_words_names_its_positive(tmp_path):
         ("data.positive=1", r"With several, set positive in \[model\.labels\.NAME\]"),
         ("data.negative_rate=0.5", "cannot correct several labels"),
         ("model.task=multiclass", "Train a multiclass one alone"),
+        ("model.labels.buy.task=multiclass", r"labels\.buy\.task: .* a multiclass one alone"),
         ("model.kind=esmm", r"labels\.spent\.task: the labels of esmm are all binary"),
         ("model.labels.by.weight=2", 'did you mean "buy"'),
         ("model.labels.buy.given=buy", "cannot be given itself"),
@@ -147,6 +151,28 @@ def test_a_column_that_gives_a_later_label_away_draws_a_warning(tmp_path):
         inspect_without_index(recipe)
     (warning,) = log.warnings
     assert warning.column == "paid" and '"buy"' in warning.text
+
+
+@pytest.mark.parametrize(
+    ("label", "factor", "expected"),
+    [
+        ("buy", 1, []),
+        ("buy", 0, [("one_label", "buy")]),
+        ("spent", 100, [("rescaled_column", "spent")]),
+    ],
+)
+def test_a_later_label_that_differs_from_the_training_data_is_named(
+    tmp_path, label, factor, expected
+):
+    recipe = checked(first := saved(TABLE, tmp_path / "a.csv"))
+    comparison = Comparison(recipe, measure_profile(recipe, in_order(recipe, first), 400), None)
+    today = funnel(400, seed=1)[0]
+    changed = pa.compute.multiply(today[label], factor)
+    today = today.drop_columns(label).append_column(label, changed)
+    comparison.add_rows(in_order(recipe, saved(today, tmp_path / "b.csv")), labels=True)
+    with WarningLog() as log:
+        comparison.warn()
+    assert [(each.kind, each.column) for each in log.warnings] == expected
 
 
 def test_init_finds_each_labels_task_and_where_it_is_known(tmp_path):

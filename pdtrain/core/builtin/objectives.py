@@ -44,6 +44,11 @@ class Target(NamedTuple):
         return OBJECTIVES[self.objective]
 
     @property
+    def task(self) -> str:
+        """Its objective as a recipe names it: a funnel's stages are binary labels."""
+        return "binary" if self.kind.is_stage else self.objective
+
+    @property
     def is_flag(self) -> bool:
         return self.kind.label == "flag"
 

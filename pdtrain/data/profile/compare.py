@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from pdtrain.core.arrays import I64
+from pdtrain.core.arrays import F32, I64
 from pdtrain.core.batch import Batch
 from pdtrain.core.builtin.objectives import Target
 from pdtrain.core.data_warning import warn
 from pdtrain.data.input.batches import spread_over
 from pdtrain.data.parse.scaling import Scaling
 from pdtrain.data.profile.columns import Columns
-from pdtrain.data.profile.measure import NumberSums
-from pdtrain.data.profile.stored import NumberProfile, Profile
+from pdtrain.data.profile.measure import NumberSums, labels_in
+from pdtrain.data.profile.stored import LabelProfile, NumberProfile, Profile
 from pdtrain.recipe.data import Data
 from pdtrain.recipe.schema import Recipe
 
@@ -35,18 +35,13 @@ class Comparison:
         self._keys, self._unseen = np.zeros((2, len(recipe.data.slots)), np.int64)
         self._rows, self._filled = 0, np.zeros(len(self._columns.of_slot), np.int64)
         self._numbers = {name: NumberSums() for name in recipe.data.dense or ()}
-        self._labelled, self._label_sum, self._label_size = 0, 0.0, NumberSums()
-        self._lowest, self._highest = math.inf, -math.inf
+        self._labels: dict[str, _LabelSums] = {}
 
     def add_rows(self, batch: Batch, *, labels: bool, most: int = _ROWS_OF_A_BATCH) -> None:
         if self._profile is None or not len(batch):
             return
-        if labels:
-            self._labelled += len(batch)
-            self._label_sum += float(batch.labels.sum(dtype=np.float64))
-            self._label_size.add(batch.labels)
-            self._lowest = min(self._lowest, float(batch.labels.min()))
-            self._highest = max(self._highest, float(batch.labels.max()))
+        for name, target, values in labels_in(self._recipe, batch) if labels else ():
+            self._labels.setdefault(name, _LabelSums(target)).add(values)
         batch = self._columns.some_rows(batch, spread_over(len(batch), most))
         self._rows += len(batch)
         self._filled += self._columns.first_keys(batch)[1].sum(axis=1)
@@ -87,8 +82,9 @@ class Comparison:
                     f"its training data suggests about {was.unseen:.0%}. Check that they are "
                     "written as they were then, and that no columns have changed places",
                 )
-        if self._labelled:
-            self._compare_labels(profile)
+        for name, label in self._labels.items():
+            if name in profile.labels:
+                label.warn(self._recipe.data, profile.labels[name])
 
     def _warn_if_emptied(self, column: str, empty: str, then: float, now: float) -> bool:
         if then < _LEAST_FILLED or now > then / 20 or (1 - then) ** self._rows > _CHANCE:
@@ -101,40 +97,50 @@ class Comparison:
         )
         return True
 
-    def _compare_labels(self, profile: Profile) -> None:
-        data, is_binary = self._recipe.data, self._recipe.target.is_flag
-        rate, then = self._label_sum / self._labelled, profile.label_mean
+
+class _LabelSums:
+    """Adds up one label of the new data."""
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._rows, self._sum, self._size = target, 0, 0.0, NumberSums()
+        self._lowest, self._highest = math.inf, -math.inf
+
+    def add(self, values: F32) -> None:
+        self._rows += len(values)
+        self._sum += float(values.sum(dtype=np.float64))
+        self._size.add(values)
+        self._lowest = min(self._lowest, float(values.min()))
+        self._highest = max(self._highest, float(values.max()))
+
+    def warn(self, data: Data, profile: LabelProfile) -> None:
+        name, is_binary = self._target.label or "", self._target.is_flag
+        rate, then = self._sum / self._rows, profile.mean
+        noise = 2 / math.sqrt(self._rows)  # four standard errors of a rate, at most
         # As it was before negatives were dropped; the new rows may be of either kind.
         natural = then / (then + (1 - then) / data.negative_rate) if is_binary else then
         if self._lowest == self._highest:
-            share = (then if rate else 1 - natural) if is_binary else profile.label_commonest
-            if share**self._labelled < _CHANCE:
-                warn_of_one_label(data, self._recipe.target, rate, self._labelled)
-        elif profile.label_size:
-            _warn_if_rescaled(
-                data.first_label or "", profile.label_size, self._label_size.profile()
-            )
-        elif is_binary and max(natural - rate, 0) + max(rate - then, 0) > 0.4 + self._noise:
+            share = (then if rate else 1 - natural) if is_binary else profile.commonest
+            if self._rows >= LEAST_ROWS and share**self._rows < _CHANCE:
+                warn_of_one_label(data, self._target, rate, self._rows)
+        elif profile.size:
+            _warn_if_rescaled(name, profile.size, self._size.profile())
+        elif is_binary and max(natural - rate, 0) + max(rate - then, 0) > 0.4 + noise:
             warn(
                 "label_rate",
-                data.first_label,
-                f'the label "{data.first_label}" is 1 in {rate:.0%} of the rows, against '
+                name,
+                f'the label "{name}" is 1 in {rate:.0%} of the rows, against '
                 f"{then:.0%} in the model's training data. Check that it still means the same",
             )
-
-    @property
-    def _noise(self) -> float:
-        """Four standard errors of a rate, at most."""
-        return 2 / math.sqrt(self._labelled)
 
 
 def warn_of_one_label(data: Data, target: Target, label: float, rows: int) -> None:
     value = f'"{data.class_names[round(label)]}"' if data.class_names else f"{label:g}"
+    key = f"model.labels.{target.label}" if data.labels[1:] else "data"
     warn(
         "one_label",
         target.label,
         f'the label "{target.label}" counts as {value} in all {rows:,} rows that were looked at. '
-        "Check what wrote this column" + ", and data.positive" * (data.positive is not None),
+        "Check what wrote this column" + f", and {key}.positive" * (target.positive is not None),
     )
 
 

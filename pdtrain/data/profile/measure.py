@@ -1,12 +1,15 @@
 """Making a profile from a sample of the training data."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pdtrain.core.arrays import F32, U64
 from pdtrain.core.batch import Batch
+from pdtrain.core.builtin.objectives import Target
 from pdtrain.data.input.batches import spread_over
 from pdtrain.data.profile.columns import Columns
-from pdtrain.data.profile.stored import NumberProfile, Profile, SlotProfile
+from pdtrain.data.profile.stored import LabelProfile, NumberProfile, Profile, SlotProfile
 from pdtrain.recipe.schema import Recipe
 
 _MOST_ROWS = 8192
@@ -27,14 +30,24 @@ def measure_profile(recipe: Recipe, sample: Batch, total_rows: int) -> Profile:
         for at, name in enumerate(columns.of_slot)
     }
     dense = {name: _profile_of(numbers) for name, numbers in columns.numbers(batch).items()}
-    labels = sample.labels
-    return Profile(
-        slots,
-        dense,
-        label_mean=float(labels.mean(dtype=np.float64)),
-        label_commonest=int(np.unique(labels, return_counts=True)[1].max()) / len(labels),
-        label_size=_profile_of(labels) if recipe.target.is_number else None,
-    )
+    labels = {
+        name: LabelProfile(
+            mean=float(values.mean(dtype=np.float64)),
+            commonest=int(np.unique(values, return_counts=True)[1].max()) / len(values),
+            size=_profile_of(values) if target.is_number else None,
+        )
+        for name, target, values in labels_in(recipe, sample)
+    }
+    return Profile(slots, dense, labels)
+
+
+def labels_in(recipe: Recipe, batch: Batch) -> Iterator[tuple[str, Target, F32]]:
+    """Yield each label that counts in some of the rows, with its values in those."""
+    for number, target in enumerate(recipe.targets):
+        values = batch.label(number)
+        values = values if target.given is None else values[batch.label(target.given) != 0]
+        if target.label and len(values):
+            yield target.label, target, values
 
 
 class NumberSums:

@@ -19,11 +19,17 @@ class NumberProfile(msgspec.Struct, frozen=True):
     log_spread: float
 
 
+class LabelProfile(msgspec.Struct, frozen=True):
+    """A label, in the rows where it counts."""
+
+    mean: float
+    commonest: float  # the share of rows that have the most common value
+    size: NumberProfile | None = None  # for a regression
+
+
 class Profile(msgspec.Struct, frozen=True):
     """A small description of a job's training data, with which new data is compared."""
 
     slots: dict[str, SlotProfile]
     dense: dict[str, NumberProfile]
-    label_mean: float
-    label_commonest: float  # the share of rows that have the most common label
-    label_size: NumberProfile | None = None  # for a regression
+    labels: dict[str, LabelProfile]

@@ -11,7 +11,7 @@ from pdtrain.data.profile.columns import Columns
 from pdtrain.data.profile.compare import Comparison
 from pdtrain.data.profile.stored import Profile
 from pdtrain.prepare.carry.inputs import slots_with_rows
-from pdtrain.prepare.carry.labels import kept_labels
+from pdtrain.prepare.carry.labels import kept_labels, meaning_of
 from pdtrain.recipe.schema import Recipe
 from pdtrain.tables.row_chunks import RowChunk
 
@@ -25,10 +25,15 @@ class SourceComparison:
     def __init__(self, recipe: Recipe, source: Recipe, profile: Profile, sample: Batch) -> None:
         kept = set(slots_with_rows(source, recipe))
         slot_profiles = {name: each for name, each in profile.slots.items() if name in kept}
-        self._comparison = Comparison(recipe, replace(profile, slots=slot_profiles), None)
-        is_kept = kept_labels(source, recipe).get(0) == 0  # the profile has the first label alone
-        is_same_target = is_kept and source.target.objective == recipe.target.objective
-        self._comparison.add_rows(sample, labels=is_same_target, most=2048)
+        labels = {
+            recipe.data.labels[number]: profile.labels[name]
+            for number, earlier in kept_labels(source, recipe).items()
+            if (name := source.targets[earlier].label or "") in profile.labels
+            and meaning_of(source, earlier) == meaning_of(recipe, number)
+        }
+        profile = replace(profile, slots=slot_profiles, labels=labels)
+        self._comparison = Comparison(recipe, profile, None)
+        self._comparison.add_rows(sample, labels=True, most=2048)
         columns, slots = Columns(recipe.data), recipe.data.slots
         embedded = {name for each in recipe.model.embeddings.values() for name in each.slots}
         self._slot_keys = [np.empty(0, np.uint64) for _ in slots]

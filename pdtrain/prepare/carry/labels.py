@@ -31,7 +31,7 @@ def meaning_of(recipe: Recipe, number: int) -> dict[str, object]:
     """Return what a label's prediction stands for, by the keys of [model.labels.NAME]."""
     target = recipe.targets[number]
     given = None if target.given is None else recipe.targets[target.given].label
-    return {"task": "binary" if target.is_flag else target.objective, "given": given}
+    return {"task": target.task, "given": given}
 
 
 def label_problems(old: Recipe, new: Recipe) -> Iterator[Problem]:

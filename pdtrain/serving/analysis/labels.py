@@ -82,7 +82,6 @@ def _describe_all(recipe: Recipe) -> str:
 
 def _describe(recipe: Recipe, target: Target) -> str:
     classes = f": {', '.join(recipe.data.class_names or ())}" if target.is_class else ""
-    task = "binary" if target.is_flag else target.objective
     given = "" if target.given is None else f", given {recipe.data.labels[target.given]}"
     unnamed = "an unnamed label" if target.kind.label else "items"
-    return f"{target.label or unnamed} ({task}{classes}{given})"
+    return f"{target.label or unnamed} ({target.task}{classes}{given})"
