@@ -76,15 +76,16 @@ def dlrm(recipe: Recipe) -> list[Layer]:
 
 
 def mmoe(recipe: Recipe) -> list[Layer]:
-    from pdtrain.models.layers.experts import GatedMixture
+    from pdtrain.models.layers.experts import GatedMixture, Gates, use_he_initialization
 
     model, labels, x = recipe.model, recipe.logit_count, Embeddings(recipe, with_dense=True)
     widths = model.expert_hidden or [-(-width // model.experts) for width in model.hidden]
     experts = _hidden(recipe, x, widths, "experts_", model.experts)
-    gates = Linear("gates", x, labels * model.experts, zeroed=True)
-    mixed = GatedMixture("mixture", experts, gates, model.experts)
+    mixed = GatedMixture("mixture", experts, Gates(x, labels, model.experts), model.experts)
     towers = _hidden(recipe, mixed, model.tower, "towers_", labels, is_split=True)
-    return [_linear("heads", towers, 1, labels, is_split=True)]
+    heads = _linear("heads", towers, 1, labels, is_split=True)
+    use_he_initialization(topological_order([heads]))
+    return [heads]
 
 
 def esmm(recipe: Recipe) -> list[Layer]:

@@ -136,7 +136,7 @@ class Model(Section, frozen=True, kw_only=True):
     ] = None
     tower: Annotated[
         list[Width], setting("fixed", "`mmoe`: the widths of each label's own hidden layers.")
-    ] = list_default([32])
+    ] = list_default([64])
     item: Annotated[
         list[str],
         setting(

@@ -1,6 +1,7 @@
 """Jobs with several labels, from the launch to predictions and exports."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pyarrow.csv
@@ -9,7 +10,7 @@ import pytest
 import pdtrain
 from tests.end_to_end.test_recovery import kill_and_recover, restarts
 from tests.labels.funnel import funnel
-from tests.support.site import Site
+from tests.support.site import Site, settings
 
 RECIPE = """
 [data]
@@ -125,3 +126,19 @@ def test_every_mode_learns_every_label(site, mode):
     job = site.train(mode, train__mode=mode, train__local_steps=2, data__reader="direct", **MIXED)
     click, buy, spent = job.result["eval"]["labels"].values()
     assert click["auc"] > 0.75 and buy["auc"] > 0.7 and spent["rmse"] < 100
+
+
+@pytest.mark.slow
+def test_the_shipped_mmoe_is_as_good_on_each_label_as_a_dnn_of_its_own(site, shared_data):
+    def evaluated(name, **values):
+        files = {"train": "train", "eval": "test"}
+        values |= {f"data__{k}": f"{shared_data}/kuairand/{v}.parquet" for k, v in files.items()}
+        recipe = Path(__file__).parents[2] / "recipes" / "labels.toml"
+        site.run("launch", recipe, "--job-dir", site.job(name), *settings(**values))
+        return site.job(name).result["eval"]
+
+    together = evaluated("together")["labels"]
+    assert list(together) == ["is_click", "long_view", "is_like"]
+    for label, figures in together.items():
+        alone = evaluated(label, model__kind="dnn", data__label=label)
+        assert figures["auc"] > alone["auc"] - 0.003 > 0.66

@@ -112,3 +112,5 @@ def _read(builder: Any, operand: Any, at: Any, width: int) -> Any:
 copy_floats = floatwise(lambda _, source: source)
 copy_or_clear = floatwise(lambda _, source, is_wanted: source.or_zero_unless(is_wanted))
 add_floats = floatwise(lambda total, term: total + term)
+set_to_product = floatwise(lambda _, a, b: a * b)
+add_product = floatwise(lambda total, a, b: total + a * b)

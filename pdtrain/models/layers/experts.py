@@ -1,18 +1,21 @@
 """The layers of models with several experts or towers, which lie side by side in one matrix."""
 
+import dataclasses
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
-from pdtrain.core import elementary
 from pdtrain.core.arrays import F32, F32x2, F32x2In
-from pdtrain.core.jit import inline, kernel
-from pdtrain.models.layers.dense import TINY, bias_backward
+from pdtrain.core.intrinsics.floatwise import add_product, copy_floats, dot, set_to_product
+from pdtrain.core.intrinsics.pointers import advance, row_of
+from pdtrain.core.intrinsics.softmax_exp import softmax_exp
+from pdtrain.core.jit import kernel
+from pdtrain.models.layers.dense import TINY, Linear, bias_backward
 from pdtrain.models.layers.graph import EMPTY, Layer, Parameter, PassContext, ScratchMatrix
 
 _ZERO = np.float32(0)
-_LEAST_SHARE = 1e-12  # a smaller one is dropped, as it would lead to denormals
-_exp = inline(elementary.exp)
+_OWN_EXPERT_LOGIT = 2
 
 
 class GroupedLinear(Layer):
@@ -57,6 +60,22 @@ class GroupedLinear(Layer):
         return matrix.reshape(len(matrix), self.groups, -1).transpose(1, 0, 2)
 
 
+class Gates(Linear):
+    """Each label's logits for the experts. At first each label favours an expert of its own.
+
+    With even gates all labels pull at the same units, and the rare ones lose.
+    """
+
+    def __init__(self, x: Layer, labels: int, experts: int) -> None:
+        super().__init__("gates", x, labels * experts, zeroed=True)
+        self._experts = experts
+
+    def initialize(self, tensors: dict[str, F32], seed: int) -> None:
+        super().initialize(tensors, seed)
+        for label, logits in enumerate(tensors[self.bias].reshape(-1, self._experts)):
+            logits[label % self._experts] = _OWN_EXPERT_LOGIT
+
+
 class GatedMixture(Layer):
     """For each gate, the experts' outputs, weighed by the softmax of that gate's logits.
 
@@ -85,33 +104,51 @@ class GatedMixture(Layer):
         gates.add_gradient(of_gates)
 
 
+def use_he_initialization(layers: Iterable[Layer]) -> None:
+    """Start the weights √6 times as large, and the biases at 0, so that ReLUs keep the variance.
+
+    Each layer would otherwise shrink it sixfold, and a stack of five learns slowly from that.
+    """
+    gains = {"weight": math.sqrt(6), "bias": 0}
+    for layer in layers:
+        if isinstance(layer, Linear | GroupedLinear):
+            layer.parameters = [
+                dataclasses.replace(each, spread=each.spread * gains[each.kind])
+                for each in layer.parameters
+            ]
+
+
 @kernel
 def _softmax(logits: F32x2In, shares: F32x2) -> None:
-    powers = np.empty(logits.shape[1])
     for row in range(len(logits)):
-        top, norm = logits[row, 0], 0.0
-        for each in range(len(powers)):
+        top = logits[row, 0]
+        for each in range(logits.shape[1]):
             top = max(top, logits[row, each])
-        for each in range(len(powers)):
-            powers[each] = _exp(np.float64(logits[row, each]) - top)
-            norm += powers[each]
-        for each in range(len(powers)):
-            share = powers[each] / norm
-            shares[row, each] = 0 if share < _LEAST_SHARE else share
+        for each in range(logits.shape[1]):
+            shares[row, each] = logits[row, each] - top
+    flat = row_of(shares, 0)
+    for at in range(shares.size):
+        flat[at] = softmax_exp(flat[at])
+    for row in range(len(shares)):
+        norm = _ZERO
+        for each in range(shares.shape[1]):
+            norm += shares[row, each]
+        for each in range(shares.shape[1]):
+            shares[row, each] /= norm
 
 
 @kernel
 def _mix(experts: F32x2In, shares: F32x2In, count: int, output: F32x2) -> None:
-    width = np.uint64(experts.shape[1] // count)
+    width = experts.shape[1] // count
     for row in range(len(output)):
-        for at in range(output.shape[1]):
-            output[row, at] = 0
         for gate in range(shares.shape[1] // count):
-            to = np.uint64(gate) * width
-            for expert in range(count):
-                share, start = shares[row, gate * count + expert], np.uint64(expert) * width
-                for at in range(width):
-                    output[row, to + at] += share * experts[row, start + at]
+            total = advance(row_of(output, row), gate * width)
+            own = advance(row_of(shares, row), gate * count)
+            set_to_product(width, (total, row_of(experts, row), own[0]))
+            for expert in range(1, count):
+                add_product(
+                    width, (total, advance(row_of(experts, row), expert * width), own[expert])
+                )
 
 
 @kernel
@@ -124,20 +161,18 @@ def _mix_backward(
     of_gates: F32x2,
 ) -> None:
     """`of_gates` gets the gradient of the logits, through the softmax."""
-    width = np.uint64(experts.shape[1] // count)
+    width = experts.shape[1] // count
     for row in range(len(gradient)):
-        for at in range(of_experts.shape[1]):
-            of_experts[row, at] = 0
+        copy_floats(experts.shape[1], (row_of(of_experts, row), _ZERO))
         for gate in range(shares.shape[1] // count):
-            to, first, mean = np.uint64(gate) * width, gate * count, _ZERO
+            of_mixed, mean = advance(row_of(gradient, row), gate * width), _ZERO
+            own = advance(row_of(shares, row), gate * count)
+            of_own = advance(row_of(of_gates, row), gate * count)
             for expert in range(count):
-                share, start, dot = shares[row, first + expert], np.uint64(expert) * width, _ZERO
-                for at in range(width):
-                    of_experts[row, start + at] += share * gradient[row, to + at]
-                for at in range(width):
-                    dot += gradient[row, to + at] * experts[row, start + at]
-                of_gates[row, first + expert] = dot
-                mean += share * dot
-            for each in range(first, first + count):
-                value = shares[row, each] * (of_gates[row, each] - mean)
-                of_gates[row, each] = _ZERO if abs(value) < TINY else value
+                start = expert * width
+                add_product(width, (advance(row_of(of_experts, row), start), of_mixed, own[expert]))
+                of_own[expert] = dot(width, of_mixed, advance(row_of(experts, row), start))
+                mean += own[expert] * of_own[expert]
+            for expert in range(count):
+                value = own[expert] * (of_own[expert] - mean)
+                of_own[expert] = _ZERO if abs(value) < TINY else value

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pdtrain.core.arrays import F32, F32In, F32x2, F32x2In
-from pdtrain.core.intrinsics.floatwise import dot, floatwise
+from pdtrain.core.intrinsics.floatwise import dot, floatwise, set_to_product
 from pdtrain.core.intrinsics.pointers import row_of
 from pdtrain.core.jit import kernel
 from pdtrain.models.layers.dense import Concat
@@ -13,7 +13,6 @@ from pdtrain.recipe.schema import Recipe
 from pdtrain.recipe.towers import Tower, tower_columns, with_embeddings_of
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
-_set_to_product = floatwise(lambda _, a, b: a * b)
 _set_to_tangent = floatwise(lambda _, of_unit, unit, along, scale: (of_unit - unit * along) * scale)
 
 
@@ -71,7 +70,7 @@ def _to_unit_length(x: F32x2In, least_squares: np.float32, scales: F32, units: F
     for row in range(len(x)):
         squares = dot(x.shape[1], row_of(x, row), row_of(x, row))
         scales[row] = _ZERO if squares < least_squares else _ONE / np.sqrt(squares)
-        _set_to_product(x.shape[1], (row_of(units, row), row_of(x, row), scales[row]))
+        set_to_product(x.shape[1], (row_of(units, row), row_of(x, row), scales[row]))
 
 
 @kernel

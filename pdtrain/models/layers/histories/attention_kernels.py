@@ -7,7 +7,14 @@ The keys of all rows follow each other without padding: row r has those from `st
 import numpy as np
 
 from pdtrain.core.arrays import F32, I64, U32, F32In, F32x2, F32x2In, I32In, I64In, U32In
-from pdtrain.core.intrinsics.floatwise import add_floats, dot, floatwise
+from pdtrain.core.intrinsics.floatwise import (
+    add_floats,
+    add_product,
+    copy_floats,
+    dot,
+    floatwise,
+    set_to_product,
+)
 from pdtrain.core.intrinsics.pointers import advance, row_of
 from pdtrain.core.intrinsics.softmax_exp import softmax_exp
 from pdtrain.core.jit import kernel
@@ -15,9 +22,6 @@ from pdtrain.models.lookup import key_range
 
 _ZERO, _ONE = np.float32(0), np.float32(1)
 _TINY = np.float32(1e-18)  # a smaller gradient is dropped, as its products could be denormal
-_fill = floatwise(lambda _, value: value)
-_set_to_product = floatwise(lambda _, a, b: a * b)
-_add_product = floatwise(lambda total, a, b: total + a * b)
 _add_and_relu = floatwise(lambda x, term, zero: (x + term).or_zero_unless(x + term > zero))
 _relu_backward = floatwise(lambda x, weight, above, zero: (weight * above).or_zero_unless(x > zero))
 _add_key_gradient = floatwise(
@@ -57,8 +61,8 @@ def fill_features(
     for row in range(len(queries)):
         for at in range(starts[row], starts[row + 1]):
             vector = row_of(features, at)
-            _set_to_product(dim, (vector, advance(row_of(rows, keys[at]), 1), scales[at]))
-            _set_to_product(dim, (advance(vector, dim), vector, row_of(queries, row)))
+            set_to_product(dim, (vector, advance(row_of(rows, keys[at]), 1), scales[at]))
+            set_to_product(dim, (advance(vector, dim), vector, row_of(queries, row)))
 
 
 @kernel
@@ -87,10 +91,10 @@ def attend(
         total = _ZERO
         for at in range(starts[row], starts[row + 1]):
             total += shares[at]
-        _fill(dim, (row_of(pooled, row), _ZERO))
+        copy_floats(dim, (row_of(pooled, row), _ZERO))
         for at in range(starts[row], starts[row + 1]):
             shares[at] /= total
-            _add_product(dim, (row_of(pooled, row), row_of(features, at), shares[at]))
+            add_product(dim, (row_of(pooled, row), row_of(features, at), shares[at]))
 
 
 @kernel
@@ -107,15 +111,15 @@ def attend_backward(
 ) -> None:
     """Turn `hidden` into its gradient before the ReLU. `of_x` is the gradient of x."""
     dim, width = pooled.shape[1], len(score_weight)
-    _fill(width, (row_of(of_score_weight, 0), _ZERO))
+    copy_floats(width, (row_of(of_score_weight, 0), _ZERO))
     for row in range(len(pooled)):
         gradient, of_terms = row_of(of_pooled, row), row_of(of_query_terms, row)
         mean = dot(dim, gradient, row_of(pooled, row))
-        _fill(width, (of_terms, _ZERO))
+        copy_floats(width, (of_terms, _ZERO))
         for at in range(starts[row], starts[row + 1]):
             of_score = shares[at] * (dot(dim, gradient, row_of(features, at)) - mean)
             of_score = _ZERO if abs(of_score) < _TINY else of_score
-            _add_product(width, (row_of(of_score_weight, 0), row_of(hidden, at), of_score))
+            add_product(width, (row_of(of_score_weight, 0), row_of(hidden, at), of_score))
             _relu_backward(width, (row_of(hidden, at), row_of(score_weight, 0), of_score, _ZERO))
             add_floats(width, (of_terms, row_of(hidden, at)))
 
@@ -143,4 +147,4 @@ def features_backward(
             _add_key_gradient(
                 dim, (total, scales[at], shares[at], gradient, of_key, of_product, query)
             )
-            _add_product(dim, (row_of(of_queries, row), of_product, row_of(features, at)))
+            add_product(dim, (row_of(of_queries, row), of_product, row_of(features, at)))
