@@ -48,18 +48,30 @@ def export_module(layer: TorchLayer, tensors: dict[str, F32]) -> Any:
     try:
         # The exporter prints the graph that it had got to when it fails.
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            # Left to itself, `torch.onnx.export` would fix a size that the module needs fixed.
-            program = torch.export.export(
-                _WithFlatInputs(layer).eval(), (inputs,), dynamic_shapes=(shapes,), strict=False
-            )
-            exported: Any = torch.onnx.export(program, opset_version=OPSET, verbose=False)
+            exported: Any = torch.onnx.export(
+                _WithFlatInputs(layer).eval(), (inputs,), dynamic_shapes=(shapes,), dynamo=True,
+                opset_version=OPSET, verbose=False,
+            )  # fmt: skip
     except Exception as error:
         while error.__cause__ and isinstance(error.__cause__, Exception):
             error = error.__cause__
-        reason = str(error).strip().partition("\n\n")[0][:600]
-        raise InputError(
-            f"PyTorch cannot export {layer.title} to ONNX: {reason}\nIt needs a forward without "
-            "branches on the data or on the number of rows. Or use --format parquet, whose dense "
-            "tensors have the names of your module's own"
-        ) from None
-    return exported.model_proto
+        raise _refusal(layer, str(error).strip().partition("\n\n")[0][:600]) from None
+    # Where the module needs a size fixed or bounded, the exporter takes that for granted.
+    model, ranges = exported.model_proto, exported.exported_program.range_constraints
+    sizes = [each.type.tensor_type.shape.dim for each in model.graph.input]
+    of_rows = {str(symbol): each for symbol, each in ranges.items()}.get(sizes[0][0].dim_param)
+    if of_rows is None or of_rows.lower > 2 or of_rows.upper < 2**31:
+        raise _refusal(layer, "it depends on the number of rows")
+    if not all(
+        size[axis].dim_param for size, axes in zip(sizes, shapes, strict=True) for axis in axes
+    ):
+        raise _refusal(layer, "it needs the lists, or the rows, to be of one length")
+    return model
+
+
+def _refusal(layer: TorchLayer, reason: str) -> InputError:
+    return InputError(
+        f"PyTorch cannot export {layer.title} to ONNX: {reason}\nIt needs a forward without "
+        "branches on the data or on sizes, and with x.shape[0] in place of len(x). Or use "
+        "--format parquet, whose dense tensors have the names of your module's own"
+    )

@@ -48,11 +48,15 @@ from torch import nn
 class Net(nn.Module):
     def __init__(self, slots, dense, outputs):
         super().__init__()
-        self.fc = nn.Linear(sum(slots.values()), outputs)
+        self.gru = nn.GRU(slots["a"], 3, batch_first=True)
+        self.fc = nn.Linear(3 + slots["b"], outputs)
 
     def forward(self, embeddings, dense):
-        parts = [x.vectors.tanh().sum(1) / (1 + x.lengths[:, None]) for x in embeddings.values()]
-        return self.fc(torch.cat(parts, 1))
+        (vectors, lengths), other = embeddings["a"], embeddings["b"]
+        states, _ = self.gru(vectors)
+        last = states[torch.arange(lengths.shape[0]), lengths - 1] * (lengths > 0)[:, None]
+        pooled = other.vectors.tanh().sum(1) / (1 + other.lengths[:, None])
+        return self.fc(torch.cat([last, pooled], 1))
 """
 
 
@@ -125,7 +129,7 @@ def test_onnxruntime_predicts_what_the_module_does(tmp_path, code, settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("branch", ["dense.sum() > 0", "len(dense) > 0"])
+@pytest.mark.parametrize("branch", ["dense.sum() > 0", "len(dense) > 3", "dense.shape[0] < 99"])
 def test_a_module_that_pytorch_cannot_export_is_refused(tmp_path, branch):
     code = MLP.replace(
         "        x = ", f"        dense = dense if {branch} else -dense\n        x = "
