@@ -20,11 +20,13 @@ for user, films in log.groupby("user")["item"].agg(list).items():
         rows.append((part, user, "|".join(films[:at][-50:]), films[at]))
 watched = pd.DataFrame(rows, columns=["part", "user", "history", "item"])
 
-# Ranking also needs rows with label 0: films that the user never rated, drawn by popularity.
+# Ranking also needs rows with label 0: films that the user never rated, drawn by their
+# popularity in the training rows.
 others, rated = watched.copy(), pd.MultiIndex.from_frame(log[["user", "item"]])
+popular = watched["item"][watched["part"] == "train"]
 for seed in range(100):
     is_rated = pd.MultiIndex.from_frame(others[["user", "item"]]).isin(rated)
-    drawn = log["item"].sample(is_rated.sum(), replace=True, random_state=seed)
+    drawn = popular.sample(is_rated.sum(), replace=True, random_state=seed)
     others.loc[is_rated, "item"] = drawn.to_numpy()
 ranked = pd.concat([watched.assign(watched=1), others.assign(watched=0)]).sort_index(kind="stable")
 

@@ -36,6 +36,13 @@ def test_two_tower_learns_and_counts_each_target_once_outside_sync(tmp_path, mod
         assert sum(chunk["click"].sum() for chunk in open_checkpoint(job).rows("ids")) == 12_000
 
 
+@pytest.mark.parametrize("mode", ["ssp", "geo"])
+def test_attention_learns_outside_sync(tmp_path, mode):
+    with site_with_log(tmp_path, "attention", 6000) as site:
+        job = site.train(train__mode=mode, train__local_steps=2, train__optimizer__lr=0.01)
+        assert job.result["eval"]["auc"] > 0.75
+
+
 @pytest.mark.parametrize(
     ("recipe", "files", "metric", "least"),
     [("history", "rank", "auc", 0.69), ("two_tower", "next", "recall@20", 0.24)],

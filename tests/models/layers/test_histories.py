@@ -11,7 +11,8 @@ from pdtrain.check.model import check_model
 from pdtrain.check.tables import resolve_tables
 from pdtrain.core.errors import RecipeError
 from pdtrain.data.input.batches import reorder
-from pdtrain.models.layers.histories import attention
+from pdtrain.models.layers.histories import attention, limit
+from pdtrain.models.layers.histories.unpooled import unpooled_layers
 from pdtrain.serving.unseen import UnseenCounter
 from pdtrain.tables.memory.layout import NONE
 from tests.models.cases import bits, embedding, histories, make_batch, make_recipe, prepare
@@ -74,6 +75,26 @@ def test_what_lies_before_max_length_is_neither_pulled_nor_counted(pooling):
         assert lookup.tables[0].counts[:, 0].tolist() == [1] * 5
         results.append(bits(network.train(batch, lookup, pulled, (0, 0)), lookup))
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("pooling", ["attention", "none"])
+def test_lists_beyond_the_limit_are_refused_with_a_max_length_that_fits(monkeypatch, pooling):
+    monkeypatch.setattr(limit, "MOST_FLOATS", 4000)
+
+    def train(**keys):
+        keys |= {"query": "b"} if pooling == "attention" else {}
+        embeddings = {
+            "h": embedding("a", 4, "t", pooling=pooling, **keys),
+            "i": embedding("b", 4, "t"),
+        }
+        recipe = make_recipe("dnn", slots="ab", embeddings=embeddings)
+        network, *given = prepare(recipe, batch := with_lengths(recipe, [[300, 1], [90, 1]] * 2))
+        layers = [*unpooled_layers(recipe).values(), network.layers[0]]
+        return [layer.forward(network._context(batch, *given)) for layer in layers]
+
+    with pytest.raises(RecipeError, match=r"^model.embeddings.h.max_length: .* 4 rows") as raised:
+        train()
+    train(max_length=int(str(raised.value).split()[-3]))
 
 
 def planted(recipe, rows, seed):

@@ -10,6 +10,7 @@ from pdtrain.core.arrays import F32, I64, U32, F32x2
 from pdtrain.models.layers.embedding_spec import EmbeddingSpec
 from pdtrain.models.layers.graph import Parameter, PassContext, ScratchMatrix
 from pdtrain.models.layers.histories import attention_kernels as kernels
+from pdtrain.models.layers.histories.limit import require_room
 
 # Vectors start small. With weights of the usual size, the scores would differ so little that the
 # softmax stayed a mean for many epochs.
@@ -65,6 +66,7 @@ class Attention:
         for first, last in itertools.pairwise(cuts):
             own = slice(keys.starts[first], keys.starts[last])
             starts, count = keys.starts[first : last + 1] - own.start, own.stop - own.start
+            require_room(self.spec, last - first, int(count), 4 * dim + self.spec.attention_width)
             features, hidden = self._features.rows(count), self._hidden.rows(count)
             kernels.fill_features(
                 starts, keys.indexes[own], keys.scales[own], context.rows[self.spec.table],

@@ -5,10 +5,12 @@ import numpy as np
 from pdtrain.core.arrays import F32x2
 from pdtrain.models.layers.embedding_spec import EmbeddingSpec, embedding_specs
 from pdtrain.models.layers.graph import EMPTY, Layer, PassContext
+from pdtrain.models.layers.histories.limit import require_room
 from pdtrain.models.layers.pooling import pool_rows
 from pdtrain.recipe.schema import Recipe
 
 _FIRST = np.zeros(1, np.int64)
+_PLACE_FLOATS = 4  # what finding an id takes, beside its vector
 
 
 class Unpooled(Layer):
@@ -28,6 +30,7 @@ class Unpooled(Layer):
         starts = np.maximum(starts, stops - spec.max_length)
         self.lengths = stops - starts
         self.longest = int(self.lengths.max(initial=1))
+        require_room(spec, len(batch), len(batch) * self.longest, spec.width + _PLACE_FLOATS)
         places = starts[:, None] + np.arange(self.longest)
         is_key = places < stops[:, None]
         # To the kernel, each row of the output is an example with one key or none.
