@@ -26,7 +26,7 @@ def inspect_training_data(recipe: Recipe, train: AnyDataset) -> Profile | None:
     profile = measure_profile(recipe, sample, train.plan.rows)
     # In a small part of the data, a rare label may be absent by chance.
     is_large = len(sample) >= train.plan.rows / 2
-    for number, target in enumerate(recipe.targets):
+    for number, target in enumerate(recipe.targets if recipe.target.kind.label else ()):
         rows = dataclasses.replace(sample, labels=sample.label(number))
         if target.given is not None:
             rows = reorder(rows, np.flatnonzero(sample.label(target.given)), len(recipe.data.slots))

@@ -156,7 +156,10 @@ def _input_problems(recipe: Recipe) -> Iterator[Problem]:
             f"{summed}, so all need one width, but {listed}. Make them equal, or give it a layer",
         )
     lists = [slot for slot in tower_slots(recipe, "query") if slot in (data.sparse or ())]
-    if data.exclude is not None and data.exclude not in lists:
+    if data.exclude in tower_columns(recipe, "item"):
+        text = f'"{data.exclude}" is in model.item. Name a column of the query, such as its history'
+        yield Problem("data.exclude", text)
+    elif data.exclude is not None and data.exclude not in lists:
         yield Problem(
             "data.exclude",
             f'"{data.exclude}" is not one of the query\'s id columns, which are: '

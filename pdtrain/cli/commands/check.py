@@ -20,6 +20,7 @@ from pdtrain.core.errors import InputError, Problem, RecipeError
 
 if TYPE_CHECKING:
     from pdtrain.check.memory import MemoryEstimate
+    from pdtrain.recipe.model import Embedding
     from pdtrain.recipe.schema import Recipe
 
 
@@ -84,13 +85,18 @@ def _show(recipe: "Recipe", estimate: "MemoryEstimate") -> None:
         rows = f"about {rows}, read directly"
     show(f"{rows}\n")
     columns = table("role", "columns", title="Columns")
-    role = "item tower" if recipe.model.item else "label"
-    columns.add_row(role, plain(", ".join(recipe.model.item or data.labels)))
+    if recipe.model.item:
+        columns.add_row("item tower", plain(", ".join(recipe.model.item)))
+    elif not recipe.model.labels:
+        columns.add_row("label", plain(data.first_label))
+    for name, label in recipe.model.labels.items():
+        given = f", given {label.given}" if label.given else ""
+        columns.add_row("label", plain(f"{name} ({label.task}, weight {label.weight:g}{given})"))
     columns.add_row("dense", plain(", ".join(data.dense or ()) or "none"))
     columns.add_row("sparse", plain(", ".join(data.slots) or "none"))
     embeddings = table("embedding", "table", "dim", "output", "slots", title="Embeddings")
     for name, each in recipe.model.embeddings.items():
-        cells = (name, each.table, each.dim, each.output, _some(each.slots))
+        cells = (name, each.table, each.dim, each.output, _some(each.slots) + _pooling(each))
         embeddings.add_row(*map(plain, cells))
     tables = table("table", "accessor", "dim", "optimizer", "keys", title="Tables")
     for name, spec in recipe.tables.items():
@@ -113,6 +119,13 @@ def _show_verdict(warnings: int) -> None:
         show(f"the recipe is sound, with {warnings} warning{'s' * (warnings > 1)}", "bold yellow")
     else:
         show("the recipe is sound", "bold green")
+
+
+def _pooling(embedding: "Embedding") -> str:
+    """Return how its slots are pooled, unless all their keys are summed."""
+    how = f"attention by {embedding.query}" if embedding.query else embedding.pooling
+    last = f" of the last {embedding.max_length:,}" if embedding.max_length else ""
+    return "" if how + last == "sum" else f" (pooling: {how}{last})"
 
 
 def _some(names: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ import pdtrain
 from pdtrain.check.init.propose import propose
 from pdtrain.cli.main import app
 from pdtrain.core.errors import InputError, RecipeError
+from tests.data.profile.days import warnings_of
 from tests.end_to_end.histories.logs import ITEMS, site_with_log
 from tests.prepare.launching import prepare, spec_of
 
@@ -179,6 +180,10 @@ def test_items_or_an_exclusion_that_cannot_be_read_are_named(site, arguments, te
     (site.path / "dear.csv").write_text("item,brand,price\ni1,b1,dear\n")
     with pytest.raises(InputError, match=text):
         run("retrieve", "queries.csv", *arguments)
+
+
+def test_data_without_a_label_draws_no_warning_about_one(site):
+    assert warnings_of(site, "small", data__train="eval.csv", data__eval="train.csv") == set()
 
 
 def test_init_needs_no_label_for_two_towers(site):

@@ -159,7 +159,8 @@ UNEQUAL = {"short": embedding("abc", 4, "short"), "long": embedding("d", 8, "lon
         (towers("dabc", dense=0), "model.item", "the query tower has no input"),
         (towers(hidden=[]), "model.hidden", "leaves out x0, x2, x1"),
         (towers("d", hidden=[], dense=0, embeddings=UNEQUAL), "model.hidden", "long has 8"),
-        (towers(data={"exclude": "c"}), "data.exclude", "id columns, which are: a, b."),
+        (towers(data={"exclude": "c"}), "data.exclude", '"c" is in model.item'),
+        (towers(data={"exclude": "e"}), "data.exclude", "id columns, which are: a, b."),
         (make_recipe("dnn", item=["d"]), "model.item", "dnn has no use for it"),
     ],
 )
