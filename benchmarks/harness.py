@@ -21,6 +21,7 @@ from pdtrain.job.directory import JobDir
 from pdtrain.job.status import Status, read_status
 
 PDTRAIN = [sys.executable, "-m", "pdtrain"]
+RECIPES = Path(__file__).resolve().parents[1] / "recipes"
 ROWS = 1_000_000
 RUNS = 3
 Figures = dict[str, Any]
@@ -58,6 +59,18 @@ def workload(work: Path, rows: int = ROWS) -> Path:
         else:
             (folder / "eval").symlink_to(workload(work) / "eval")
     return folder
+
+
+def data_set(name: str) -> Path:
+    if not (root := os.environ.get("PDTRAIN_TEST_DATA")):
+        raise SystemExit(f"set PDTRAIN_TEST_DATA to a folder that has {name}")
+    return Path(root).resolve() / name
+
+
+def result_of(work: Path, recipe: Path, **settings: object) -> Figures:
+    """Run a recipe as a fresh job."""
+    shutil.rmtree(job := work / "job", ignore_errors=True)
+    return json.loads(pdtrain("launch", recipe, "--job-dir", job, "--json", *overrides(**settings)))
 
 
 def launching(work: Path, data: Path, **settings: object) -> tuple[list[str], JobDir]:

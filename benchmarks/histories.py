@@ -2,14 +2,13 @@
 
 import functools
 import json
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
-from harness import PDTRAIN, Figures, meter, output_of, side_by_side
+from harness import PDTRAIN, Figures, meter, output_of, result_of, side_by_side
 
-ROWS, USERS, ITEMS, TOPICS, LONGEST = 500_000, 50_000, 100_000, 100, 50
+ROWS, USERS, ITEMS, TOPICS, LONGEST = 300_000, 50_000, 100_000, 100, 50
 CORPUS, QUERIES = 1_000_000, 10_000
 DATA = """
 [data]
@@ -55,11 +54,8 @@ def write_log(path: Path, rows: int) -> None:
 
 
 def ours(folder: Path, model: str) -> Figures:
-    recipe, job = folder / f"{model}.toml", folder / model
-    recipe.write_text(RECIPES[model])
-    shutil.rmtree(job, ignore_errors=True)
-    result = json.loads(output_of(*PDTRAIN, "launch", recipe, "--job-dir", job, "--json"))
-    return {"samples_per_s": result["examples_per_s"]}
+    (recipe := folder / f"{model}.toml").write_text(RECIPES[model])
+    return {"samples_per_s": result_of(folder, recipe)["examples_per_s"]}
 
 
 def pytorch(folder: Path, model: str, threads: int) -> Figures:
@@ -69,11 +65,12 @@ def pytorch(folder: Path, model: str, threads: int) -> Figures:
 
 
 def retrieve(folder: Path) -> Figures:
+    """The folder's job is the last that was run, a two_tower."""
     items, queries, output = (folder / name for name in ("items.csv", "queries.csv", "best.tsv"))
     items.write_text("item\n" + "".join(f"{item}\n" for item in range(CORPUS)))
     write_log(queries, QUERIES)
     options = ["--items", items, "--exclude", "history", "--top", 20, "--output", output]
-    command = [*PDTRAIN, "retrieve", folder / "two_tower", queries, *options]
+    command = [*PDTRAIN, "retrieve", folder / "job", queries, *options]
     metered = meter(list(map(str, command)), folder / "retrieve.log")
     assert len(output.read_text().split()) == 20 * QUERIES
     return {"wall_s": metered.wall_s, "peak_rss_mb": metered.peak_rss_mb}

@@ -22,6 +22,7 @@ from targets import TARGETS
 NAMES = ["compare", "step", "scale", "capacity", "recovery", "tables", "formats", "timers"]
 NAMES += ["pserver", "modes", "sizing", "direct", "frames", "first_model"]
 NAMES += ["histories", "serve", "large_model", "importance", "stream"]
+NAMES += ["labels", "kuairand", "movietweetings"]
 
 
 def plot(figures: Figures, path: Path) -> None:
@@ -55,7 +56,7 @@ def main() -> int:
         parser.error(f"there is no benchmark {', '.join(unknown)}")
     work, verdicts = arguments.work.resolve(), []
     work.mkdir(parents=True, exist_ok=True)
-    if set(names) - {"first_model", "large_model", "importance"}:
+    if set(names) - {"first_model", "large_model", "importance", "kuairand", "movietweetings"}:
         workload(work)
     for name in names:
         figures = importlib.import_module(name).run(work)

@@ -163,6 +163,18 @@ TARGETS = {
         Target("ms to predict 500 rows from pandas", at("pandas", "cpu_ms"), most=3),
         Target("ms to predict 500 rows from Polars", at("polars", "cpu_ms"), most=3),
     ],
+    "labels": [
+        Target("mmoe ÷ PyTorch", at("mmoe over torch"), least=2),
+    ],
+    "kuairand": [
+        Target("mmoe, AUC behind a label's own dnn", at("AUC behind"), most=0.003),
+        Target("mmoe's whole command ÷ the three dnn's", at("share of wall_s"), most=0.5),
+        Target("mmoe's training ÷ the three dnn's", at("share of train_s"), most=0.5),
+    ],
+    "movietweetings": [
+        Target("attention: AUC", at("attention", "auc"), least=0.69),
+        Target("two_tower: recall@20", at("two_tower", "recall@20"), least=0.24),
+    ],
     "histories": [
         Target("attention ÷ PyTorch", at("attention over torch"), least=2),
         Target("two_tower ÷ PyTorch", at("two_tower over torch"), least=2),
