@@ -78,7 +78,7 @@ def _several_problems(recipe: Recipe) -> Iterator[Problem]:
     for name, count in collections.Counter(map(fold_name, names)).items():
         if count > 1:
             yield Problem("data.label", f'"{name}" is listed {count} times')
-    tasks = {"model.task": model.task}
+    tasks: dict[str, str | None] = {"model.task": model.task}
     tasks |= {f"model.labels.{name}.task": each.task for name, each in model.labels.items()}
     if keys := [key for key, task in tasks.items() if task and OBJECTIVES[task].label == "class"]:
         text = "each of several labels is binary or a regression. Train a multiclass one alone"
