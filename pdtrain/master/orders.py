@@ -1,8 +1,9 @@
 """What each node is told: the state that it should be in, which follows from the master's own."""
 
 import itertools
+from collections import Counter
 
-from pdtrain.job.record import Ending
+from pdtrain.job.record import Ending, Record
 from pdtrain.job.result import EXIT_STATUS
 from pdtrain.master import saving
 from pdtrain.master.events import SendMessage
@@ -35,11 +36,12 @@ class OrderSender:
 
     def due(self, state: MasterState) -> list[SendMessage]:
         generation, before, messages = state.record.generation, self._last_sent, []
-        self._last_sent = {}
+        self._last_sent, by_host = {}, _trainers_by_host(state.record)
         for member in state.members:
             if member.heartbeat is None or member.has_left:
                 continue
-            desired, incarnation = desired_state(state, member), member.identity.incarnation
+            desired = _desired_state(state, member, by_host)
+            incarnation = member.identity.incarnation
             self._last_sent[incarnation] = (generation, desired)
             if before.get(incarnation) != (generation, desired):
                 is_behind = member.heartbeat.generation != generation
@@ -49,7 +51,13 @@ class OrderSender:
         return messages
 
 
-def desired_state(state: MasterState, member: Member) -> DesiredState:
+def _trainers_by_host(record: Record) -> Counter[str]:
+    holders = {lease.holder for lease in record.leases.values()}
+    identities = (node.identity for node in record.nodes.values())
+    return Counter(each.host for each in identities if each.incarnation in holders)
+
+
+def _desired_state(state: MasterState, member: Member, by_host: Counter[str]) -> DesiredState:
     record, identity = state.record, member.identity
     if identity.incarnation in record.retired:
         return Exit(0, "the job has scaled down")
@@ -58,7 +66,8 @@ def desired_state(state: MasterState, member: Member) -> DesiredState:
     if not state.members.is_registered(record, member):
         return None
     if identity.role == "trainer":
-        return _trainer_orders(state, identity.incarnation) if record.leases else None
+        on_host = by_host[identity.host] or 1
+        return _trainer_orders(state, identity.incarnation, on_host) if record.leases else None
     if identity.index >= state.recipe.cluster.pservers:
         return None
     return PserverOrders(record.catalog.head, saving.pause_at(state), saving.save_order(state))
@@ -68,7 +77,7 @@ def exit_for(ending: Ending) -> Exit:
     return Exit(EXIT_STATUS[ending.state], ending.error or f"the job has {ending.state}")
 
 
-def _trainer_orders(state: MasterState, incarnation: str) -> TrainerOrders:
+def _trainer_orders(state: MasterState, incarnation: str, trainers_on_host: int) -> TrainerOrders:
     record, evaluation = state.record, state.generation.evaluation
     drained = record.queue.issued >= state.spec.plan.tasks
     lanes = tuple(
@@ -79,4 +88,4 @@ def _trainer_orders(state: MasterState, incarnation: str) -> TrainerOrders:
     pservers = (node_name("pserver", n) for n in range(state.recipe.cluster.pservers))
     addresses = tuple(record.nodes[name].address for name in pservers)
     eval_tasks = evaluation.tasks_of(incarnation) if evaluation else ()
-    return TrainerOrders(addresses, state.epoch, lanes, eval_tasks)
+    return TrainerOrders(addresses, state.epoch, lanes, eval_tasks, trainers_on_host)

@@ -150,6 +150,7 @@ class TrainerOrders(msgspec.Struct, frozen=True, tag=True):
     epoch: int
     lanes: tuple[LaneOrder, ...] = ()
     eval_tasks: tuple[int, ...] = msgspec.field(default=(), name="score")
+    trainers_on_host: int = 1  # those with lanes, which share its cores
 
 
 class Exit(msgspec.Struct, frozen=True, tag="End"):

@@ -34,12 +34,12 @@ class GradientModel:
         self,
         recipe: Recipe,
         timers: Timers,
-        threads: int = 1,
         allocate: Callable[[int, int], Payload] = on_heap,
     ) -> None:
         """`allocate` gives the memory for so many words of a request to a pserver."""
         self._recipe, self._timers, self._allocate = recipe, timers, allocate
-        self._network = Network(recipe, timers, threads)
+        self._network = Network(recipe, timers)
+        self.multiply = self._network.multiply
         self._is_stream = recipe.data.follow
         self._pservers, dense = range(recipe.cluster.pservers), self._network.layout
         self._layout = StepLayout.for_gradients(recipe, dense)
@@ -102,7 +102,7 @@ class GradientModel:
         self, batch: PreparedBatch, pulled: Sequence[ByPserver], corpus: "Corpus", tally: Tally
     ) -> None:
         queries, examples = self._tower("query", batch, pulled), batch.content[0]
-        tally.add(corpus.hits(self._network.multiply, queries, examples, self._recipe), examples)
+        tally.add(corpus.hits(self.multiply, queries, examples, self._recipe), examples)
         self._timers.lap("wait/evaluate")
 
     def _tower(self, tower: str, batch: PreparedBatch, pulled: Sequence[ByPserver]) -> F32x2:

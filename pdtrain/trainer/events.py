@@ -140,6 +140,12 @@ class Connect(msgspec.Struct, frozen=True):
     pservers: tuple[str, ...]
 
 
+class ShareCores(msgspec.Struct, frozen=True):
+    """Leave the host's other trainers their share of its cores."""
+
+    trainers: int
+
+
 class LoadWindow(msgspec.Struct, frozen=True):
     """Read and parse a window in the background. Gives `WindowLoaded` or `WindowLoadFailed`."""
 
@@ -173,5 +179,13 @@ TrainerEvent = (
     | Started
 )
 TrainerInstruction = (
-    SendRequest | Publish | LoadWindow | ListBadRows | Log | BuildModel | Connect | Exit
+    SendRequest
+    | Publish
+    | LoadWindow
+    | ListBadRows
+    | Log
+    | BuildModel
+    | Connect
+    | ShareCores
+    | Exit
 )

@@ -31,10 +31,9 @@ class GeoModel(GradientModel):
         recipe: Recipe,
         timers: Timers,
         first_step: int,
-        threads: int = 1,
         allocate: Callable[[int, int], Payload] = on_heap,
     ) -> None:
-        super().__init__(recipe, timers, threads, allocate)
+        super().__init__(recipe, timers, allocate)
         self._first_step = first_step
         self._local = ModelTables(recipe)
         widths = [table.state_width for table in self._local]

@@ -16,6 +16,7 @@ from pdtrain.trainer.events import (
     Connect,
     ModelBuilt,
     SendFailed,
+    ShareCores,
     TrainerEvent,
     TrainerInstruction,
     WindowLoaded,
@@ -38,6 +39,7 @@ class Trainer:
         self._tasks, self._recipe = tasks, recipe
         self._generation = 0  # before the first orders
         self._orders = _NO_WORK
+        self._trainers_on_host = 1
         self._built: ModelBuilt | None = None
         self._context: GenerationContext | None = None  # while it is connected to the pservers
         self._lanes: dict[int, Lane] = {}
@@ -139,6 +141,9 @@ class Trainer:
             )
             self._keep_eval_tasks(still_wanted)
             self._orders = orders.desired
+            if (trainers := self._orders.trainers_on_host) != self._trainers_on_host:
+                self._trainers_on_host = trainers
+                self._instructions.append(ShareCores(trainers))
             self._follow_orders()
         else:
             self._stand_by()

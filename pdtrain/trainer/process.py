@@ -1,6 +1,7 @@
 """The trainer's I/O: it connects the machine to the pservers, the data and the master."""
 
 import functools
+import os
 import queue
 import threading
 import time
@@ -36,6 +37,7 @@ from pdtrain.trainer.events import (
     ModelBuilt,
     SendFailed,
     SendRequest,
+    ShareCores,
     TrainerEvent,
     TrainerInstruction,
     WindowLoaded,
@@ -66,6 +68,8 @@ class TrainerProcess:
         self._read_window: ReadWindow | None = None
         is_stream = node.recipe.data.follow
         self._watch = StreamWatch(node.recipe, spec.profile, spec.scaling) if is_stream else None
+        self._built: tuple[Recipe, GradientModel] | None = None
+        self._trainers_on_host = 1
         self._exit: Exit | None = None
         # A read can block for good, so it has a thread of its own, and the trainer still obeys.
         self._loads: queue.SimpleQueue[Callable[[], TrainerEvent]] = queue.SimpleQueue()
@@ -139,7 +143,11 @@ class TrainerProcess:
                 log.info("%s", text)
             case Connect(addresses):
                 self._connect(addresses)
+            case ShareCores(trainers):
+                self._trainers_on_host = trainers
+                self._set_threads()
             case BuildModel(recipe):
+                self._built = None
                 try:
                     return ModelBuilt(recipe, self._build(recipe))
                 except PdtrainError as error:
@@ -150,13 +158,13 @@ class TrainerProcess:
 
     def _build(self, recipe: Recipe) -> GradientModel:
         self._read_window = open_datasets(self._node.job, self._spec, recipe, self._watch)
-        cores, is_local = self._node.identity.cores, self._node.endpoint.bind is None
-        threads = recipe.threads_of_trainer(cores, is_whole_job_here=is_local)
         model = (
-            GeoModel(recipe, self._timers, self._spec.first_step, threads, self._allocate)
+            GeoModel(recipe, self._timers, self._spec.first_step, self._allocate)
             if recipe.train.mode == "geo"
-            else GradientModel(recipe, self._timers, threads, self._allocate)
+            else GradientModel(recipe, self._timers, self._allocate)
         )
+        self._built = recipe, model
+        self._set_threads()
         if recipe.model.device == "cuda":
             from pdtrain.models.layers.torch_module import choose_gpu
 
@@ -164,6 +172,15 @@ class TrainerProcess:
         threadpoolctl.threadpool_limits(recipe.cluster.blas_threads)
         self._timers.lap("wait/start")
         return model
+
+    def _set_threads(self) -> None:
+        cores, is_local = self._node.identity.cores, self._node.endpoint.bind is None
+        if not is_local:  # a trainer that is pinned to its share keeps it
+            cores = min(cores, (os.cpu_count() or 1) // self._trainers_on_host)
+        if self._built:
+            recipe, model = self._built
+            model.multiply.threads = recipe.threads_of_trainer(cores, is_whole_job_here=is_local)
+            log.info("threads for matrix products: %d", model.multiply.threads)
 
     def _connect(self, addresses: tuple[str, ...]) -> None:
         for channel in self._channels:

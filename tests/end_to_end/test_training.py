@@ -1,5 +1,7 @@
 """`launch` trains the right model, on any layout."""
 
+import os
+import re
 import shlex
 
 import numpy as np
@@ -9,6 +11,7 @@ from pdtrain.checkpoint.reader import open_checkpoint
 from pdtrain.data.input.batches import concatenate
 from pdtrain.data.input.indexed.dataset import IndexedDataset
 from pdtrain.tables.row_chunks import values
+from pdtrain.telemetry.identity import usable_cores
 from tests.support.inspection import shows_of
 from tests.support.site import settings, until, write_clicks
 
@@ -104,6 +107,8 @@ def test_nodes_started_by_hand_in_any_order_train_the_same_model(site):
     for node in nodes:
         node.finish()
     assert job.digest == site.train("local").digest
+    threads = re.findall(r"matrix products: (\d+)", (job.path / "logs/trainer-1.log").read_text())
+    assert int(threads[-1]) == max(1, min(usable_cores(), os.cpu_count() // 2))
     site.run("trainer", job)  # the job has finished, so it exits 0 at once
 
 

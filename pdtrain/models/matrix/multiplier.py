@@ -41,7 +41,7 @@ class Multiplier:
     """Multiplies float32 matrices on up to `threads` threads. It has one caller at a time."""
 
     def __init__(self, threads: int = 1) -> None:
-        self._threads = threads
+        self.threads = threads
         self._product, self._counters = np.zeros(1, _PRODUCT), np.zeros(32, np.int64)
         self._workspace = new_workspace()
         self._helpers = 0  # each is started by the first product that has a part for it
@@ -57,8 +57,8 @@ class Multiplier:
         The three are matrices, or stacks of as many. `a` and `b` may be any views, such as `x.T`.
         Each output adds its products to its bias one by one, in order, whatever the shapes.
         """
-        if self._threads > 1:
-            self._call_helpers(min(self._threads, a.size * out.shape[-1] // _LEAST_PART) - 1)
+        if self.threads > 1:
+            self._call_helpers(min(self.threads, a.size * out.shape[-1] // _LEAST_PART) - 1)
         first, stack = out, _ONE_MATRIX
         if out.ndim == 3:
             if not len(a) == len(b) == len(out):
@@ -68,7 +68,7 @@ class Multiplier:
             stack = np.array([len(out), a.strides[0], b.strides[0], out.strides[0]])
             a, b, first = a[0], b[0], out[0]
         _multiply(
-            a, b, first, stack, bias, relu, self._threads,
+            a, b, first, stack, bias, relu, self.threads,
             self._product, self._counters, self._workspace,
         )  # fmt: skip
         return out
