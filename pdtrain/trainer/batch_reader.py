@@ -35,7 +35,7 @@ class BatchReader:
         self._context = context
         train = context.recipe.train
         self._span_size = train.batch_size * (train.local_steps if train.mode == "geo" else 1)
-        self._loads_ahead = context.recipe.data.reader == "direct"
+        self._is_direct = context.recipe.data.reader == "direct"
         self._done: Cursor | None = Cursor(done=True)  # None while the epoch has more rows
         self._epoch = self._row = 0
         self._task: int | None = None
@@ -87,8 +87,10 @@ class BatchReader:
     def load_ahead(self) -> None:
         """Have the next window loaded. The lanes' windows end at different steps, so each lane
         would otherwise keep all others waiting. A task is asked for only when it is nearly due.
+        The `indexed` reader's end together, so it spends the memory only if a core is spare.
         """
-        if not (self._loads_ahead and self._window and (rows := self.windows.rows) is not None):
+        loads_ahead = self._is_direct or self._context.model.threads > 1
+        if not (loads_ahead and self._window and (rows := self.windows.rows) is not None):
             return
         if rows.following:
             self.windows.load_ahead(self._window._replace(window=rows.following))

@@ -39,7 +39,6 @@ class GradientModel:
         """`allocate` gives the memory for so many words of a request to a pserver."""
         self._recipe, self._timers, self._allocate = recipe, timers, allocate
         self._network = Network(recipe, timers)
-        self.multiply = self._network.multiply
         self._is_stream = recipe.data.follow
         self._pservers, dense = range(recipe.cluster.pservers), self._network.layout
         self._layout = StepLayout.for_gradients(recipe, dense)
@@ -50,6 +49,14 @@ class GradientModel:
         self._eval_size = StepSize.for_evaluation(recipe, dense)
         # A batch with no more keys than this fits, even if all differ and are in every table.
         self._safe_keys = self._size.room // max(1, sum(self._size.key_bytes))
+
+    @property
+    def threads(self) -> int:
+        return self._network.multiply.threads
+
+    @threads.setter
+    def threads(self, count: int) -> None:
+        self._network.multiply.threads = count
 
     def prepare(self, parts: list[Any], *, training: bool) -> PreparedBatch:
         batch = parts[0] if len(parts) == 1 else concatenate(parts)
@@ -102,7 +109,7 @@ class GradientModel:
         self, batch: PreparedBatch, pulled: Sequence[ByPserver], corpus: "Corpus", tally: Tally
     ) -> None:
         queries, examples = self._tower("query", batch, pulled), batch.content[0]
-        tally.add(corpus.hits(self.multiply, queries, examples, self._recipe), examples)
+        tally.add(corpus.hits(self._network.multiply, queries, examples, self._recipe), examples)
         self._timers.lap("wait/evaluate")
 
     def _tower(self, tower: str, batch: PreparedBatch, pulled: Sequence[ByPserver]) -> F32x2:

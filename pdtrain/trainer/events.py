@@ -62,6 +62,9 @@ class ComputedPush(msgspec.Struct, gc=False):
 class TrainerModel(Protocol):
     """The model as the machine sees it. It computes in memory, and never blocks."""
 
+    @property
+    def threads(self) -> int: ...
+
     def prepare(self, parts: list[Any], *, training: bool) -> PreparedBatch:
         """Join what was taken from windows into one batch."""
 

@@ -179,8 +179,8 @@ class TrainerProcess:
             cores = min(cores, (os.cpu_count() or 1) // self._trainers_on_host)
         if self._built:
             recipe, model = self._built
-            model.multiply.threads = recipe.threads_of_trainer(cores, is_whole_job_here=is_local)
-            log.info("threads for matrix products: %d", model.multiply.threads)
+            model.threads = recipe.threads_of_trainer(cores, is_whole_job_here=is_local)
+            log.info("threads for matrix products: %d", model.threads)
 
     def _connect(self, addresses: tuple[str, ...]) -> None:
         for channel in self._channels:

@@ -297,7 +297,7 @@ class TrainerProcess(LinkedProcess):
             case trainer.Connect(addresses):
                 self.pservers = addresses
             case trainer.BuildModel(recipe):
-                return trainer.ModelBuilt(
-                    recipe, toy.Model(recipe.cluster.pservers, recipe.data.follow)
-                )
+                threads = 1 + self.identity.index % 2  # with two, a lane loads ahead
+                model = toy.Model(recipe.cluster.pservers, recipe.data.follow, threads)
+                return trainer.ModelBuilt(recipe, model)
         return None

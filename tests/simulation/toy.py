@@ -135,8 +135,8 @@ class Rows:
 
 
 class Model:
-    def __init__(self, pservers, is_stream=False):
-        self.pservers, self.is_stream = pservers, is_stream
+    def __init__(self, pservers, is_stream=False, threads=1):
+        self.pservers, self.is_stream, self.threads = pservers, is_stream, threads
 
     def prepare(self, parts, *, training):
         rows = [row for part in parts for row in part]

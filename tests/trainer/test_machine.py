@@ -137,3 +137,18 @@ def test_a_direct_lane_loads_ahead_once_it_has_pushed_and_its_cursor_holds_the_w
     [ahead] = loads(trainer.handle(AnswerReceived(0, Answer(3), [[(4, 0)]]), 0.0))
     assert ahead == LoadWindow(first._replace(window=Window(1, (4,))), rows)
     assert not trainer.is_loading
+
+
+@pytest.mark.parametrize(("threads", "tasks"), [(1, []), (2, [1])])
+def test_an_indexed_lane_loads_its_next_task_ahead_only_with_a_spare_thread(threads, tasks):
+    plan = TaskPlan(rows=32, tasks=2)
+    trainer = Trainer(plan.tasks, RECIPE)
+    trainer.handle(ModelBuilt(RECIPE, toy.Model(1, threads=threads)), 0.0)
+    trainer.handle(orders(1, LaneOrder(0, 5)), 0.0)
+    trainer.handle(AnswerReceived(0, Answer(1, progress=Progress()), []), 0.0)
+    rows = toy.Rows(plan, TASK, RECIPE)
+    trainer.handle(WindowLoaded(TASK, rows), 0.0)
+    pulled = [[(key, 0) for key in range(toy.KEYS)]]
+    trainer.handle(AnswerReceived(0, Answer(2), pulled), 0.0)
+    ahead = loads(trainer.handle(AnswerReceived(0, Answer(3), pulled), 0.0))
+    assert [each.window.task for each in ahead] == tasks
