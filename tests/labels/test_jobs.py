@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow.csv
 import pytest
+from typer.testing import CliRunner
 
 import pdtrain
+from pdtrain.cli.main import app
 from tests.end_to_end.test_recovery import kill_and_recover, restarts
 from tests.labels.funnel import funnel
 from tests.support.site import Site, settings
@@ -71,6 +73,12 @@ def test_each_label_is_learnt_and_evaluated_on_its_own_rows(mixed):
     points = map(json.loads, (mixed.path / "metrics.jsonl").read_text().splitlines())
     *_, last = (point for point in points if point["event"] == "epoch")
     assert last["eval"]["spent.rmse"] == spent["rmse"]
+
+
+def test_check_shows_how_each_label_is_learnt_and_each_list_pooled(site):
+    values = settings(**MIXED, model__embeddings__features__max_length=3)
+    shown = CliRunner().invoke(app, ["check", str(site.path / "recipe.toml"), *values]).stdout
+    assert "spent (regression, weight 1, given buy)" in shown and "sum of the last 3" in shown
 
 
 def test_esmms_conversion_rate_is_calibrated_over_all_rows(esmm):

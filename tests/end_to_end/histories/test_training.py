@@ -1,7 +1,10 @@
 """Attention and `two_tower` with real processes: faults, modes, and quality on real data."""
 
+import subprocess
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from pdtrain.checkpoint.reader import open_checkpoint
@@ -55,3 +58,19 @@ def test_the_shipped_recipes_reach_their_figures(site, shared_data, recipe, file
         "launch", ROOT / f"recipes/{recipe}.toml", "--job-dir", site.job(), *settings(**values)
     )
     assert site.job().result["eval"][metric] >= least
+
+
+def test_the_shipped_script_gives_each_event_its_past_and_hides_the_test_rows(tmp_path):
+    films = {user: [f"0{(user * 3 + at) % 40}" for at in range(5)] for user in range(12)}
+    events = [
+        f"{u}::{film}::8::{at}" for u in films for at, film in enumerate([*films[u], f"9{u}"])
+    ]
+    (tmp_path / "log.dat").write_text("\n".join(reversed(events)))
+    script = ROOT / "recipes" / "movietweetings.py"
+    subprocess.run([sys.executable, script, "log.dat", "."], cwd=tmp_path, check=True)
+    test, train = (pd.read_csv(tmp_path / f"rank-{x}.csv", dtype=str) for x in ("test", "train"))
+    expected = [[str(user), "|".join(own), f"9{user}", "1"] for user, own in films.items()]
+    assert test[::2].to_numpy().tolist() == expected
+    assert len(train) == 2 * 4 * 12 and not train["item"].str.startswith("9").any()
+    others = train[train["watched"] == "0"]
+    assert not any(row.item in films[int(row.user)] for row in others.itertuples())
