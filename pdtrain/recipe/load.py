@@ -16,7 +16,7 @@ import msgspec
 import tomli_w
 
 from pdtrain.core.errors import InputError, Problem, RecipeError, did_you_mean, recipe_error
-from pdtrain.recipe.complexity import TooComplex, check_complexity
+from pdtrain.core.toml_limits import TooComplex, check_complexity
 from pdtrain.recipe.data import KAFKA
 from pdtrain.recipe.declare import Section
 from pdtrain.recipe.fields import RecipeField, choices, describe, fields_of

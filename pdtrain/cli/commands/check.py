@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pdtrain.cli.commands.options import Json, Overrides, RecipeArgument
+from pdtrain.cli.options import Json, Overrides, RecipeArgument
 from pdtrain.cli.views.output import (
     announce_compilation,
     out,

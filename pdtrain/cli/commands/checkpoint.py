@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from pdtrain.cli.commands.launch import run_prepared
-from pdtrain.cli.commands.options import (
+from pdtrain.cli.options import (
     CheckpointArgument,
     Detach,
     Json,

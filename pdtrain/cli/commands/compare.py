@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pdtrain.cli.commands.options import EvalFiles, Json, MaxBadRows, ModelFiles
+from pdtrain.cli.options import EvalFiles, Json, MaxBadRows, ModelFiles
 from pdtrain.cli.views.output import announce_compilation, out, say, show_json
 from pdtrain.cli.views.scoring_progress import showing_progress
 

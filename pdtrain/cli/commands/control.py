@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pdtrain.cli.commands.launch import result_as_json
-from pdtrain.cli.commands.options import NewestJob, ResultAsJson, RunningJob
+from pdtrain.cli.options import NewestJob, ResultAsJson, RunningJob
 from pdtrain.cli.views.output import say, show
 from pdtrain.core.errors import InputError, PdtrainError
 

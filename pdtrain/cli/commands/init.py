@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pdtrain.cli.commands.options import Overrides
+from pdtrain.cli.options import Overrides
 from pdtrain.cli.views.output import announce_compilation, out, plain, say, say_warning, show, table
 from pdtrain.core.data_warning import WarningLog
 from pdtrain.core.errors import InputError

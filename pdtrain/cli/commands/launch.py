@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pdtrain.cli.commands.options import Detach, Overrides, RecipeArgument, ResultAsJson
+from pdtrain.cli.options import Detach, Overrides, RecipeArgument, ResultAsJson
 from pdtrain.cli.views.output import announce_compilation, say, say_warning, show, show_json
 from pdtrain.core.data_warning import DataWarning, WarningLog
 from pdtrain.core.errors import InputError

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pdtrain.cli.commands.options import NewestJob
+from pdtrain.cli.options import NewestJob
 from pdtrain.cli.views.output import exit_on_broken_pipe, out, plain, say
 
 _ROLE_STYLES = {"master": "magenta", "pserver": "cyan", "trainer": "green"}

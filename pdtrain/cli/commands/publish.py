@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pdtrain.cli.commands.options import EvalFiles, Json, MaxBadRows, ModelFiles
+from pdtrain.cli.options import EvalFiles, Json, MaxBadRows, ModelFiles
 from pdtrain.cli.views.output import announce_compilation, out, say, short_path, show, show_json
 from pdtrain.cli.views.scoring_progress import showing_progress
 from pdtrain.core.errors import InputError, PdtrainError

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 import pdtrain
-from pdtrain.cli.commands.options import MaxBadRows
 from pdtrain.cli.commands.use_model import (
     Exclude,
     Files,
@@ -15,6 +14,7 @@ from pdtrain.cli.commands.use_model import (
     check_lines_output,
     writing_lines,
 )
+from pdtrain.cli.options import MaxBadRows
 from pdtrain.cli.views.output import say
 from pdtrain.cli.views.scoring_progress import showing_progress
 from pdtrain.core.errors import InputError

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from pdtrain.cli.commands.options import ModelFile
 from pdtrain.cli.commands.use_model import SavedModel
+from pdtrain.cli.options import ModelFile
 from pdtrain.cli.views.output import announce_compilation, say, show
 from pdtrain.core.errors import import_extra
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from pdtrain.cli.commands.options import Json, NewestJob
+from pdtrain.cli.options import Json, NewestJob
 from pdtrain.cli.views.output import exit_on_broken_pipe, out, say, show, show_json
 from pdtrain.core.errors import InputError
 

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 import pdtrain
-from pdtrain.cli.commands.options import Json, MaxBadRows, ModelFile
+from pdtrain.cli.options import Json, MaxBadRows, ModelFile
 from pdtrain.cli.views.output import (
     err,
     require_standard_output,
