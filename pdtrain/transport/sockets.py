@@ -12,11 +12,11 @@ from pdtrain.job.recipe import read_recipe
 from pdtrain.protocol.frames import MAX_FRAME_BYTES
 from pdtrain.recipe.schema import Recipe
 from pdtrain.recipe.units import seconds
-from pdtrain.transport import shared_memory
 from pdtrain.transport.addresses import Endpoint, is_tcp
 from pdtrain.transport.authentication import CurveKey, key_for
 from pdtrain.transport.channel import Traffic
 from pdtrain.transport.connection_guard import ConnectionGuard
+from pdtrain.transport.shared_memory import step_channels
 from pdtrain.transport.socket_file import SocketFile
 from pdtrain.transport.step_channel import FramedSteps, StepChannel
 from pdtrain.transport.tcp import Dialer, Listener, silence_timeout
@@ -87,14 +87,14 @@ class Transport(Traffic):
 
     @_naming_descriptors()
     def listen_for_steps(self, endpoint: Endpoint) -> StepChannel:
-        if endpoint.bind is None and shared_memory.IS_AVAILABLE:
-            return shared_memory.SharedListener(self, self._new_file())
+        if endpoint.bind is None and step_channels.IS_AVAILABLE:
+            return step_channels.SharedListener(self, self._new_file())
         return FramedSteps(self.listen(endpoint))
 
     @_naming_descriptors()
     def connect_for_steps(self, address: str) -> StepChannel:
-        if address.startswith(shared_memory.SCHEME):
-            return shared_memory.SharedDialer(self, address)
+        if address.startswith(step_channels.SCHEME):
+            return step_channels.SharedDialer(self, address)
         return FramedSteps(self.connect(address))
 
     def close(self) -> None:

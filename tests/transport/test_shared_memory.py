@@ -15,14 +15,14 @@ from pdtrain.core.errors import PdtrainError, TransientError
 from pdtrain.core.progress import Progress
 from pdtrain.job.directory import JobDir
 from pdtrain.protocol.messages import Answer
-from pdtrain.transport import shared_buffers, shared_memory
 from pdtrain.transport.addresses import Endpoint
+from pdtrain.transport.shared_memory import buffers, step_channels
 from pdtrain.transport.sockets import Transport
 from pdtrain.transport.wakeup import readable
 from tests.support.descriptors import no_descriptor_left, open_descriptors
 from tests.support.site import until
 
-pytestmark = pytest.mark.skipif(not shared_memory.IS_AVAILABLE, reason="this system has no memfd")
+pytestmark = pytest.mark.skipif(not step_channels.IS_AVAILABLE, reason="this system has no memfd")
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def send(line, ticket, size=100_000, peer=b""):
 
 
 def is_shared(payload):
-    return isinstance(payload.base, shared_buffers.Buffer)
+    return isinstance(payload.base, buffers.Buffer)
 
 
 def frames_spoilt_at_a_slow_peer(listener, dialer):
@@ -66,7 +66,7 @@ def test_a_slot_is_not_written_while_its_frame_is_unread_or_in_use(channels):
 
 
 def test_without_that_wait_frames_are_spoilt(channels, monkeypatch):
-    monkeypatch.setattr(shared_buffers.Buffer, "is_free", lambda _: True)
+    monkeypatch.setattr(buffers.Buffer, "is_free", lambda _: True)
     assert frames_spoilt_at_a_slow_peer(*channels) > 0
 
 
@@ -114,7 +114,7 @@ def test_one_slot_serves_frames_of_any_size_one_after_another(channels):
 def test_a_stranger_is_dropped_and_the_others_go_on(channels, note):
     listener, dialer = channels
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as stranger:
-        stranger.connect(listener.address.removeprefix(shared_memory.SCHEME))
+        stranger.connect(listener.address.removeprefix(step_channels.SCHEME))
         stranger.send(note)
         send(dialer, 7)
         assert next_of(listener).message.ticket == 7
@@ -175,7 +175,7 @@ def test_a_buffer_is_handed_back_only_after_a_barrier(channels, monkeypatch):
         acquire=lambda: seen.append(("lock", buffer[0])),
         release=lambda: seen.append(("unlock", buffer[0])),
     )
-    monkeypatch.setattr(shared_buffers, "threading", SimpleNamespace(Lock=lambda: lock))
+    monkeypatch.setattr(buffers, "threading", SimpleNamespace(Lock=lambda: lock))
     del held
     assert (seen[-2:], buffer[0]) == ([("unlock", 1), ("lock", 1)], 0)
 
@@ -188,7 +188,7 @@ def test_a_listener_whose_folder_was_removed_keeps_its_peers_and_takes_new_ones(
         send(dialer, ticket, 1)
         return any(message.ticket == ticket for _, message, _ in listener.receive())
 
-    monkeypatch.setattr(shared_memory, "IS_AVAILABLE", is_available)
+    monkeypatch.setattr(step_channels, "IS_AVAILABLE", is_available)
     with contextlib.closing(Transport(JobDir.at(tmp_path))) as transport:
         listener = transport.listen_for_steps(Endpoint())
         old = transport.connect_for_steps(listener.address)

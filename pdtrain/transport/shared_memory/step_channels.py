@@ -1,7 +1,7 @@
 """Steps between a trainer and a pserver on one Linux host: a `StepChannel` in shared memory.
 
 ZeroMQ passes each frame through two more threads, which costs a small model a third of its time.
-Here kernels write a payload into a buffer that both ends have mapped (`shared_buffers.py`), and
+Here kernels write a payload into a buffer that both ends have mapped (`buffers.py`), and
 read it from there.
 """
 
@@ -20,7 +20,7 @@ from pdtrain.core.host.descriptors import EXHAUSTED, HOW_TO_RAISE, OutOfDescript
 from pdtrain.protocol.messages import Message
 from pdtrain.telemetry.log import log
 from pdtrain.transport.channel import ChannelBase, Traffic
-from pdtrain.transport.shared_buffers import BufferConnection
+from pdtrain.transport.shared_memory.buffers import BufferConnection
 from pdtrain.transport.socket_file import SocketFile
 from pdtrain.transport.step_channel import StepMessage
 
