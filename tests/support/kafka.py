@@ -1,14 +1,18 @@
 """librdkafka's mock cluster, which speaks the real protocol on loopback."""
 
-import pytest
+import importlib.util
+
+from tests.support.requirements import require
 
 
 class Broker:
     """A topic appears on first use, with 4 partitions, each of which keeps about 5 MB."""
 
     def __init__(self):
-        kafka = pytest.importorskip("confluent_kafka")
-        self._producer = kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
+        require(importlib.util.find_spec("confluent_kafka"), "the kafka extra is not installed")
+        from confluent_kafka import Producer
+
+        self._producer = Producer({"test.mock.num.brokers": 1, "log_level": 0})
         [broker] = self._producer.list_topics(timeout=30).brokers.values()
         self.url = f"kafka://{broker.host}:{broker.port}/clicks"
 

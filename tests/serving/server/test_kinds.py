@@ -21,6 +21,7 @@ KINDS = {
     "mmoe": (TWO_LABELS, {"kind": "mmoe"}),
     "esmm": (TWO_LABELS, {"kind": "esmm"}),
     "attention": ({}, {"kind": "dnn", "embeddings": ATTENTION}),
+    "two_tower": ({"label": None}, {"kind": "two_tower", "item": ["item"]}),
     "torch": ({}, {"kind": "torch", "module": "Net"}),
 }
 
@@ -37,12 +38,13 @@ def test_it_answers_as_the_model_that_was_saved(kind, tmp_path):
     path = str(write_csv(tmp_path / "rows.csv", rows, [*COLUMNS, "buy"]))
     columns = {"dense": ["age", "price"], "sparse": ["user", "item", "history"]}
     data = {"train": path, "eval": path, "label": "label", "order": "files"} | columns | data
+    data = {key: value for key, value in data.items() if value}
     tree = {"data": data | {"lists": {"history": "|"}}, "model": {"hidden": [8]} | model}
     _, checkpoint, expected = save_trained(tmp_path, tree)
     server = InProcess(pdtrain.load(checkpoint, model_file=file))
 
     width = expected.shape[1]
-    assert width == {"multiclass": 3}.get(kind, 2 if "buy" in data["label"] else 1)
+    assert width == {"multiclass": 3}.get(kind, 2 if "buy" in data.get("label", ()) else 1)
     shaped = expected if width > 1 else expected[:, 0]
     assert server.predict(rows=rows)["predictions"] == shaped.tolist()
     assert server.ask("/v2/models/m")[1]["outputs"][0]["shape"] == [-1, *shaped.shape[1:]]
