@@ -161,7 +161,7 @@ def show_result(job: JobDir, shown: Sequence[DataWarning] = ()) -> int:
         show(metrics_text(result.eval, "eval: "), "bold green")
     if result.source_eval:
         show(metrics_text(result.source_eval, "source: "))
-    if result.progressive and result.progressive["rows"]:
+    if result.progressive and stream.has_metrics(result.progressive):
         show(stream.progressive_text(result.progressive, "before learning: "), "bold green")
     if checkpoint := result.checkpoint:
         path = checkpoint if "://" in checkpoint else os.path.join(str(job), checkpoint)

@@ -117,7 +117,7 @@ def _lines(report: JobReport) -> Iterator[tuple[str, str]]:
             trend = _trend([each for each in scores if each is not None][-8:])
             lines.append(f"{first} {trend}".rstrip() + comma + rest)
         yield "eval", "\n".join(lines)
-    if report.progressive and report.progressive["rows"]:
+    if report.progressive and stream.has_metrics(report.progressive):
         first, comma, rest = metrics_text(report.progressive["recent"]).partition(", ")
         yield "recent", f"{first} {_trend(report.progressive_trend)}".rstrip() + comma + rest
         yield "all rows", stream.progressive_text(report.progressive)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pdtrain.cli.views.output import duration, metrics_text, size
+from pdtrain.core.builtin.metrics import METRICS
 from pdtrain.core.stream import Lag, StreamFigures
 
 
@@ -11,6 +12,11 @@ def lag_text(lag: Lag) -> str:
         return "none"
     amount = f"{_count(lag.files, 'file')} of {size(lag.bytes)}"
     return f"{amount if lag.files else _count(lag.rows, 'message')}, {duration(lag.seconds)} old"
+
+
+def has_metrics(progressive: dict[str, Any]) -> bool:
+    """There are none before the first step, nor for a model that is judged by ranking all items."""
+    return any(progressive.get(name) is not None for name in METRICS)
 
 
 def progressive_text(progressive: dict[str, Any], title: str = "") -> str:
