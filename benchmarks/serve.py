@@ -2,10 +2,13 @@
 
     python benchmarks/serve.py [WORK_DIR [KEYS]]
 
-The job, one worker and this client share the machine. All the while a file of 2,000 rows arrives
-every half second. Each holds an id of its own, and counts as served once the server tells that id
-from an unseen one. Then large files, which each change a tenth of the model, come among the small
-ones, until the job has saved a full checkpoint.
+All the while a file of 2,000 rows arrives every half second. Each holds an id of its own, and
+counts as served once the server tells that id from an unseen one, which is asked 50 times a second.
+
+1. Large files, which each change a tenth of the model, come among the small ones, until the job has
+   saved a full checkpoint.
+2. Requests come as fast as they are answered. The job, the worker and this client share all cores.
+3. The same, but the worker and this client have one core, and the job has the others.
 """
 
 import contextlib
@@ -32,11 +35,12 @@ from pdtrain.checkpoint.reader import open_checkpoint
 from pdtrain.data.formats.column_names import CRITEO, CRITEO_DENSE, CRITEO_SPARSE
 from pdtrain.job.catalog import read_catalog
 from pdtrain.job.directory import JobDir
+from pdtrain.job.status import read_status
 
 KEYS = 10_000_000
 FILE_ROWS, FILE_SECONDS = 2000, 0.5
 BURST_SHARE = 0.1  # of the model's rows, which one file changes
-CANDIDATES, PHASE_SECONDS, CONNECTIONS = 500, 10, 8
+CANDIDATES, PHASE_SECONDS, CONNECTIONS = 500, 8, 8
 ITEM_COLUMNS = CRITEO_SPARSE[13:]  # the others are the user's and the context's
 
 
@@ -100,7 +104,7 @@ class Feed:
 
     def _feed(self, stopped: threading.Event) -> None:
         due = time.monotonic()
-        while not stopped.wait(0.1):
+        while not stopped.wait(0.02):
             if time.monotonic() >= due:
                 self._add_file()
                 due += FILE_SECONDS
@@ -178,28 +182,52 @@ def through_a_burst(server: psutil.Process, feed: Feed, burst: list[str]) -> Fig
     Path(f"/proc/{server.pid}/clear_refs").write_text("5")  # forgets the peak
     feed.burst = burst
     with feed.feeding():
-        until(lambda: len(feed.delays) > served + 4)
+        until(lambda: len(feed.delays) > served + 6)
     status = Path(f"/proc/{server.pid}/status").read_text()
     peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
     return {"extra_memory_share": peak / before - 1, "longest_delay_s": max(feed.delays[served:])}
 
 
-def measure(job: JobDir, server: psutil.Process, feed: Feed, burst: list[str]) -> Figures:
-    rows, port = list(map(row_of, feed.lines[-20 * CANDIDATES :])), feed.port
-    forms, figures = candidate_requests(rows), {"resident_mb": server.memory_info().rss >> 20}
-    with feed.feeding():
-        figures["one row"] = one_row(port, server, rows)
-        figures |= {name: one_at_a_time(port, server, each) for name, each in forms.items()}
-    figures["small files"] = {
-        "median_delay_s": float(np.median(feed.delays)),
-        "longest_delay_s": max(feed.delays),
+def through_a_full_checkpoint(
+    job: JobDir, server: psutil.Process, feed: Feed, burst: list[str]
+) -> Figures:
+    deltas, fulls = [], []
+    while not (deltas and fulls):
+        before, figures = newest_full(job), through_a_burst(server, feed, burst)
+        (deltas if newest_full(job) == before else fulls).append(figures)
+    return {
+        kind: {name: max(each[name] for each in bursts) for name in bursts[0]}
+        for kind, bursts in {"large deltas": deltas, "full checkpoint": fulls}.items()
     }
-    full, bursts = newest_full(job), []
-    while len(bursts) < 2 or newest_full(job) == full:
-        full = newest_full(job)
-        bursts.append(through_a_burst(server, feed, burst))
-    *deltas, figures["full checkpoint"] = bursts
-    figures["large deltas"] = {name: max(each[name] for each in deltas) for name in deltas[0]}
+
+
+def under_load(server: psutil.Process, feed: Feed, forms: list[str]) -> Figures:
+    rows, served = list(map(row_of, feed.lines[-20 * CANDIDATES :])), len(feed.delays)
+    requests = candidate_requests(rows)
+    with feed.feeding():
+        figures = {"one row": one_row(feed.port, server, rows)}
+        figures |= {form: one_at_a_time(feed.port, server, requests[form]) for form in forms}
+    delays = feed.delays[served:]
+    return figures | {"median_delay_s": float(np.median(delays)), "longest_delay_s": max(delays)}
+
+
+def confine(pids: list[int], cores: list[int]) -> None:
+    for thread in (thread for pid in pids for thread in psutil.Process(pid).threads()):
+        with contextlib.suppress(ProcessLookupError):  # a save's thread has just ended
+            os.sched_setaffinity(thread.id, cores)
+
+
+def measure(job: JobDir, server: psutil.Process, feed: Feed, burst: list[str]) -> Figures:
+    figures = {"resident_mb": server.memory_info().rss >> 20}
+    figures |= through_a_full_checkpoint(job, server, feed, burst)
+    figures["shared cores"] = under_load(server, feed, ["columns", "rows"])
+    cores = sorted(os.sched_getaffinity(0))
+    confine([node.identity.pid for node in read_status(job).nodes], cores[1:])
+    confine([server.pid, os.getpid()], cores[:1])
+    try:
+        figures["own core"] = under_load(server, feed, ["columns", "rows", "rows, nothing shared"])
+    finally:
+        confine([os.getpid()], cores)
     return figures | {"failures": Connection.failures}
 
 
@@ -223,7 +251,9 @@ def run(work: Path, keys: int = KEYS) -> Figures:
         began = time.monotonic()
         with (
             open(work / "serve.log", "w") as log,
-            subprocess.Popen(serving, stdout=subprocess.PIPE, stderr=log, text=True) as server,
+            subprocess.Popen(
+                serving, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True
+            ) as server,
         ):
             try:
                 port = int(server.stdout.readline().rpartition(":")[2])

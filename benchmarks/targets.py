@@ -183,11 +183,17 @@ TARGETS = {
     "serve": [
         *(
             Target(f"{phase}: seconds until served, longest", at(phase, "longest_delay_s"), most=5)
-            for phase in ("small files", "large deltas", "full checkpoint")
+            for phase in ("shared cores", "own core", "large deltas", "full checkpoint")
         ),
-        Target("one-row requests/s of one worker", at("one row", "requests_per_s"), least=2000),
-        Target("500 candidates as columns, ms at p99", at("columns", "p99_ms"), most=10),
-        Target("500 candidates as rows, ms at p99", at("rows", "p99_ms"), most=10),
+        Target(
+            "one-row requests/s of one worker",
+            at("shared cores", "one row", "requests_per_s"),
+            least=2000,
+        ),
+        Target(
+            "500 candidates as columns, ms at p99", at("own core", "columns", "p99_ms"), most=10
+        ),
+        Target("500 candidates as rows, ms at p99", at("own core", "rows", "p99_ms"), most=10),
         Target("failed requests", at("failures"), most=0),
         Target("more memory for a delta", at("large deltas", "extra_memory_share"), most=0.25),
     ],

@@ -57,6 +57,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """A copy of a job builds on what its original saved, and its id extends the original's."""
         return self.parent == parent.number and f"{self.job}-".startswith(f"{parent.job}-")
 
+    def tells_changes_from(self, parent: "Manifest") -> bool:
+        """A delta does, and so does a stream's full checkpoint, unless all rows have aged."""
+        has_aged = days_of(self.position.lanes) != days_of(parent.position.lanes)
+        has_them_apart = self.stream is not None and not has_aged
+        return self.descends_from(parent) and (self.kind == "delta" or has_them_apart)
+
     def is_listed_as(self, entry: CatalogEntry) -> bool:
         """Whether this is the checkpoint that a job's catalog has under its number."""
         listed = (entry.number, entry.reason, entry.step, entry.examples)

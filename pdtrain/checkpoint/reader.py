@@ -117,6 +117,12 @@ class Checkpoint:
         """Stream this checkpoint's files alone: for a delta, changed rows and evicted keys."""
         return map(self._read, self._files_of(table, ALL_BUCKETS))
 
+    def changed_chunks(self, table: str) -> Iterator[RowChunk]:
+        """Stream what differs from the parent, where the manifest `tells_changes_from` that."""
+        return (
+            self._read(each) for each in self._files_of(table, ALL_BUCKETS) if not each.unchanged
+        )
+
     def dense(self, blocks: range | None = None) -> F32x2:
         """Return dense blocks (default: all): the parameters in row 0, then optimizer state."""
         blocks = range(self.manifest.layout.blocks) if blocks is None else blocks

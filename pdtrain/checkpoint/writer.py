@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import struct
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from pdtrain.core.buckets import BUCKETS, buckets_of
 from pdtrain.core.errors import Diverged
 from pdtrain.storage import files
 from pdtrain.storage.shard_file import ShardFile
+from pdtrain.tables.row_chunks import UnchangedRows
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -61,21 +63,18 @@ def _keys(chunk: Arrays) -> NDArray[np.uint64]:
 
 
 def _groups(chunks: Iterable[Arrays]) -> Iterator[list[Arrays]]:
-    """Group chunks with the same arrays, each group big enough for a file."""
-    group: list[Arrays] = []
-    size = 0
+    """Group chunks of one kind and with the same arrays, each group big enough for a file."""
+    groups: dict[object, list[Arrays]] = {}
+    sizes: Counter[object] = Counter()
     for chunk in chunks:
-        if group and chunk.keys() != group[0].keys():
-            yield group
-            group, size = [], 0
         if len(_keys(chunk)):
-            group.append(chunk)
-            size += sum(array.nbytes for array in chunk.values())
-        if size >= SHARD_BYTES // 2:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+            kind = isinstance(chunk, UnchangedRows), frozenset(chunk)
+            groups.setdefault(kind, []).append(chunk)
+            sizes[kind] += sum(array.nbytes for array in chunk.values())
+            if sizes[kind] >= SHARD_BYTES // 2:
+                del sizes[kind]
+                yield groups.pop(kind)
+    yield from groups.values()
 
 
 def _write_safetensors(
@@ -112,4 +111,5 @@ def _write_safetensors(
         checksum.update(piece)
     name = f"{stem}.safetensors"
     files.write(files.join(location, name), pieces, overwrite=False)
-    return ShardFile(name, table, span, rows, 8 + len(text) + offset, checksum.hexdigest())
+    size, unchanged = 8 + len(text) + offset, isinstance(group[0], UnchangedRows)
+    return ShardFile(name, table, span, rows, size, checksum.hexdigest(), unchanged)

@@ -63,7 +63,8 @@ def delta_base(state: MasterState, reason: SaveReason) -> CatalogEntry | None:
 
 def new_save(state: MasterState, reason: SaveReason, *, delta: bool) -> SaveInProgress:
     requesters = state.save_requesters if reason in ("manual", "requeue") else []
-    return SaveInProgress(state.record.catalog.issued + 1, reason, delta, list(requesters))
+    number = state.record.catalog.issued + 1
+    return SaveInProgress(number, reason, delta, list(requesters), state.now)
 
 
 def save_order(state: MasterState) -> SaveOrder | None:

@@ -22,6 +22,7 @@ class SaveInProgress:
     reason: SaveReason
     delta: bool
     requesters: list[bytes]  # the `checkpoint save` commands that wait for it
+    began_at: float = 0.0
     position: Position | None = None  # the cut, which is known once every pserver holds
 
 

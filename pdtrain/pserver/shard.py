@@ -46,9 +46,11 @@ class _LanePush(msgspec.Struct, gc=False):
 
 
 class _Snapshot:
-    def __init__(self, shard: "GradientShard", delta: bool) -> None:
+    def __init__(self, shard: "GradientShard", delta: bool, with_changes: bool) -> None:
         self._rows = {table.name: table.rows for table in shard.tables}
-        self._tables = {table.name: table.snapshot(delta) for table in shard.tables}
+        self._tables = {
+            table.name: table.snapshot(delta, with_changes=with_changes) for table in shard.tables
+        }
         self._dense, self._blocks, self._index = shard.dense.state.copy(), shard.blocks, shard.index
 
     @property
@@ -147,7 +149,7 @@ class GradientShard:
         self._timers.lap("optimize")
 
     def snapshot(self, delta: bool) -> _Snapshot:
-        snapshot = _Snapshot(self, delta)
+        snapshot = _Snapshot(self, delta, with_changes=self._recipe.data.follow)
         self._timers.lap("snapshot")
         return snapshot
 

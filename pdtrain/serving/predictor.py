@@ -21,7 +21,7 @@ from pdtrain.models.lookup import Lookup
 from pdtrain.models.network import Network, PulledParameters
 from pdtrain.recipe.schema import Recipe
 from pdtrain.recipe.towers import TOWERS, Tower, require_towers
-from pdtrain.serving.loaded.newer import is_delta_on, predicts_alike, successor, versions_between
+from pdtrain.serving.loaded.newer import predicts_alike, successor, tells_changes, versions_between
 from pdtrain.serving.loaded.weights import ModelWeights
 from pdtrain.serving.saved_model import SavedModel
 from pdtrain.serving.unseen import KeyTally, UnseenCounter
@@ -121,7 +121,7 @@ class Predictor:
                 vars(self).update(vars(fresh))
             return
         dense = dense_parameters(saved, self._network.layout)
-        changes = self._weights.changes_to(saved, by_delta=is_delta_on(self.saved, saved))
+        changes = self._weights.changes_to(saved, by_delta=tells_changes(self.saved, saved))
         step = saved.manifest.step if isinstance(saved, Checkpoint) else saved.step
         with self.lock:
             self.saved, self.step, self._dense, self._weights.changes = saved, step, dense, changes

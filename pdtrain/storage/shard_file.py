@@ -3,7 +3,7 @@
 import msgspec
 
 
-class ShardFile(msgspec.Struct, frozen=True):
+class ShardFile(msgspec.Struct, frozen=True, omit_defaults=True):
     """One file of a checkpoint: some of a pserver's rows of one table, or its dense blocks."""
 
     name: str
@@ -12,3 +12,4 @@ class ShardFile(msgspec.Struct, frozen=True):
     rows: int
     bytes: int
     sha256: str
+    unchanged: bool = False  # in a stream's full checkpoint: its rows are in no delta on the parent

@@ -11,7 +11,7 @@ A chunk of n rows, m of them admitted, holds these arrays, which are the checkpo
     embedx          float32 [m, dim], in the order of the admitted rows
     embedx_state    float32 [m, as the rule needs]
 
-A delta also has chunks {"evicted": uint64 [n]}.
+A delta, and a stream's full checkpoint, also has chunks {"evicted": uint64 [n]}.
 """
 
 import zlib
@@ -28,6 +28,10 @@ RowChunk = dict[str, NDArray[Any]]
 
 VECTOR_FIELDS = ("embedx", "embedx_state")
 MAX_UNSEEN_DAYS = np.iinfo(np.uint16).max
+
+
+class UnchangedRows(RowChunk):
+    """A chunk of a full snapshot whose rows no push has touched since the last committed one."""
 
 
 def select(chunk: RowChunk, mask: NDArray[np.bool_]) -> RowChunk:

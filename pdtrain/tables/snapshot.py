@@ -13,9 +13,9 @@ import numpy as np
 
 from pdtrain.core.arrays import I32, U64
 from pdtrain.core.errors import PdtrainError
-from pdtrain.tables.memory.layout import FREE, VECTOR, VERSION
+from pdtrain.tables.memory.layout import FREE, VERSION
 from pdtrain.tables.memory.row_storage import RawRows, RowStorage
-from pdtrain.tables.row_chunks import RowChunk
+from pdtrain.tables.row_chunks import RowChunk, UnchangedRows
 
 CHUNK_BYTES = 1 << 19
 PRESERVED_SHARE = 0.2  # of the table's bytes
@@ -32,10 +32,16 @@ class TableSnapshot:
         since: int | None,
         evicted: list[U64],
         on_close: Callable[[bool], None],
+        *,
+        with_unchanged: bool = False,
     ) -> None:
-        """Hold the rows changed after version `since`, or all. The caller raises the version."""
+        """Hold the rows changed after version `since`, or all. The caller raises the version.
+
+        `with_unchanged` adds the other rows, in chunks of their own.
+        """
         self._storage, self._lock, self._evicted, self._on_close = storage, lock, evicted, on_close
-        self._since = -FREE if since is None else since
+        self._since = -FREE if since is None or with_unchanged else since
+        self._unchanged_until = since if with_unchanged else None
         self._version = int(storage.meta["version"])
         self._cursor, self._end = 0, int(storage.meta["used_headers"])
         self._preserved: deque[RawRows] = deque()
@@ -50,6 +56,11 @@ class TableSnapshot:
         is_gone = np.ones(len(evicted), bool)
         is_gone[1:] = evicted[1:] != evicted[:-1]
         for copies in self._copies():
+            if self._unchanged_until is not None:
+                masks = [each.headers[:, VERSION] > self._unchanged_until for each in copies]
+                parts = list(zip(copies, masks, strict=True))
+                yield UnchangedRows(self._storage.to_chunk([each.where(~m) for each, m in parts]))
+                copies = [each.where(mask) for each, mask in parts]
             chunk = self._storage.to_chunk(copies)
             if len(evicted):  # a key that came back is a row, and not evicted
                 found = np.minimum(np.searchsorted(evicted, chunk["keys"]), len(evicted) - 1)
@@ -133,14 +144,11 @@ class TableSnapshot:
         with storage.resize_lock:
             versions = storage.headers.array.view(np.int32)[start:stop, VERSION].copy()
             rows = (start + np.flatnonzero(self._includes(versions))).astype(np.int32)
-            headers, vectors = storage.copy(rows)
+            copied = storage.copy(rows)
         with self._lock:
             self._cursor = max(self._cursor, stop)
             changed, self._preserved_rows = self._preserved_rows, []
         is_intact = np.ones(stop - start, bool)
         for each in changed:
             is_intact[each[each < stop] - start] = False
-        if not (keep := is_intact[rows - start]).all():
-            vectors = vectors.compress(keep[headers[:, VECTOR] >= 0], axis=0)
-            headers = headers.compress(keep, axis=0)
-        return RawRows(headers, vectors)
+        return copied.where(is_intact[rows - start])

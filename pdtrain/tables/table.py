@@ -168,8 +168,11 @@ class SparseTable:
                 if self._limit:
                     self._limit.add_rows(kept, created=0)
 
-    def snapshot(self, delta: bool) -> TableSnapshot:
-        """Freeze all rows, or those changed since the last committed snapshot. One at a time."""
+    def snapshot(self, delta: bool, *, with_changes: bool = False) -> TableSnapshot:
+        """Freeze all rows, or those changed since the last committed snapshot. One at a time.
+
+        `with_changes`, a full one has the chunks of that delta, and the rest as `UnchangedRows`.
+        """
         with self._lock:
             if self._snapshot:
                 raise RuntimeError(f"table {self.name} already has an open snapshot")
@@ -182,9 +185,13 @@ class SparseTable:
                 if self._limit:
                     self._limit.close_snapshot(committed, self._committed_version)
 
-            since = self._committed_version if delta else None
+            changes = (self._committed_version, evicted) if delta or with_changes else (None, [])
             self._snapshot = TableSnapshot(
-                self._storage, self._lock, since, evicted if delta else [], on_close
+                self._storage,
+                self._lock,
+                *changes,
+                on_close,
+                with_unchanged=with_changes and not delta,
             )
             self._storage.meta["version"] += 1
             return self._snapshot

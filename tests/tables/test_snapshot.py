@@ -5,6 +5,7 @@ import pytest
 
 from pdtrain.core.errors import PdtrainError
 from pdtrain.tables import snapshot as snapshots
+from pdtrain.tables.row_chunks import UnchangedRows
 from tests.tables.helpers import (
     content,
     evicted_in,
@@ -67,6 +68,27 @@ def test_a_chain_of_deltas_gives_the_table_whatever_is_pushed_and_evicted_meanwh
             evictions += len(evicted_in(chunks))
             assert rows == expected
     assert evictions > 500
+
+
+def test_a_full_snapshot_with_its_changes_is_also_a_delta(small_chunks):
+    random, table, rows = np.random.default_rng(2), make(max_rows=2048, embedx_threshold=2), {}
+    unchanged = evictions = 0
+    for save in range(12):
+        table.push([random_push(table, random, 700, 9000)], save, 1.0)
+        expected, snapshot, chunks = content(table), table.snapshot(False, with_changes=True), []
+        for chunk in snapshot.chunks():
+            chunks.append(chunk)
+            table.push([random_push(table, random, 100, 9000)], save, 1.0)
+        snapshot.close(committed=save % 4 != 2)
+        assert hashes_of(chunks) == expected
+        if save % 4 != 2:
+            apply_delta(
+                rows, changes := [each for each in chunks if type(each) is not UnchangedRows]
+            )
+            assert rows == expected
+            unchanged += len(expected) - len(hashes_of(changes))
+            evictions += len(evicted_in(changes))
+    assert min(unchanged, evictions) > 500
 
 
 @pytest.mark.parametrize("delta", [False, True])

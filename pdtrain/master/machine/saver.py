@@ -17,6 +17,7 @@ from pdtrain.master.events import (
 )
 from pdtrain.master.machine.changes import Changes
 from pdtrain.master.state import SaveInProgress
+from pdtrain.master.stream import policy as stream
 from pdtrain.node.machine import Log
 from pdtrain.protocol.messages import (
     PserverState,
@@ -99,6 +100,9 @@ class Saver:
         self._changes.set_catalog(catalog.rotated(state.recipe.checkpoint.keep))
         self._changes.update(train_seconds=state.train_seconds)
         state.generation.failed_saves, state.generation.save_error = 0, None
+        if state.recipe.data.follow:
+            share = state.recipe.checkpoint.delta_share
+            state.generation.saved_at = stream.interval_start(catalog, share, save.began_at)
         if save.reason == "best":
             self._changes.update(history=saving.with_best_saved(state.record.history))
         saved = f"saved checkpoint {save.number:06d} at step {manifest.step:,} ({save.reason})"

@@ -1,6 +1,7 @@
 """What the master's machine concludes from a stream's log and its lanes' progress."""
 
 import collections
+import math
 from typing import Any
 
 from pdtrain.core.data_warning import MOST_WARNINGS, DataWarning
@@ -11,6 +12,7 @@ from pdtrain.job.catalog import Catalog
 from pdtrain.master.state import MasterState
 
 MOST_DELTAS = 300  # in a chain, however small they are: each is a manifest to read
+_SLOW_SAVE_BYTES = 128 << 20  # which take about a second to write
 BAD_ROWS_WINDOW = 1_000_000
 _LEAST_BAD_ROWS = 10  # that a share allows, however few rows there have been
 
@@ -54,6 +56,17 @@ def chain_has_room(catalog: Catalog, share: float) -> bool:
     chain = catalog.lineage()[: catalog.deltas_in_chain() + 1]
     sizes = [entry.stream.bytes for entry in chain if entry.stream]
     return 0 < len(sizes) <= MOST_DELTAS and sum(sizes[:-1]) < share * sizes[-1]
+
+
+def interval_start(catalog: Catalog, share: float, began_at: float) -> float:
+    """Return from when `checkpoint.every` counts, after a save that began then.
+
+    No delta is saved while a full checkpoint is written. So a slow one follows its last delta at
+    once, and holds up only what is learnt after that.
+    """
+    full = catalog.lineage()[deltas := catalog.deltas_in_chain()].stream
+    is_slow = full is not None and full.bytes >= _SLOW_SAVE_BYTES
+    return -math.inf if is_slow and deltas and not chain_has_room(catalog, share) else began_at
 
 
 def first_needed_entry(catalog: Catalog, keep: int) -> int:

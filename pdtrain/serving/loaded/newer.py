@@ -38,20 +38,20 @@ def versions_between(old: SavedModel, new: SavedModel) -> list[SavedModel]:
     if not (isinstance(old, Checkpoint) and isinstance(new, Checkpoint)):
         return [new]
     link, way, folder = new, [new], new.location.rpartition("/")[0]
-    while link.manifest.kind == "delta" and not is_delta_on(old, link):
+    while link.manifest.kind == "delta" and not tells_changes(old, link):
         if (number := link.manifest.parent or 0) <= old.manifest.number:
             return [new]  # after a restore, or in another job
         parent = Checkpoint(checkpoint_at(folder, number), new.named_by_job)
-        if not is_delta_on(parent, link):
+        if not tells_changes(parent, link):
             return [new]  # whose own chain says what is wrong
         way.append(link := parent)
     return [*reversed(way)]
 
 
-def is_delta_on(old: SavedModel, new: SavedModel) -> bool:
+def tells_changes(old: SavedModel, new: SavedModel) -> bool:
     if not (isinstance(old, Checkpoint) and isinstance(new, Checkpoint)):
         return False
-    return new.manifest.kind == "delta" and new.manifest.descends_from(old.manifest)
+    return new.manifest.tells_changes_from(old.manifest)
 
 
 def predicts_alike(old: SavedModel, new: SavedModel) -> bool:

@@ -90,11 +90,11 @@ class ModelWeights:
         return all_rows, all_counts, all_places
 
     def changes_to(self, saved: SavedModel, *, by_delta: bool) -> dict[str, TableChanges]:
-        """Read what differs in another version: `by_delta`, in a delta on the present one."""
+        """Read what differs in another version: `by_delta`, as that version tells it."""
         found = {}
         for name, table in self.tables.items():
             if by_delta and isinstance(saved, Checkpoint):
-                found[name] = TableChanges(table, saved.own_chunks(name), whole=False)
+                found[name] = TableChanges(table, saved.changed_chunks(name), whole=False)
                 if found[name].rows_afterwards == saved.manifest.tables[name]:
                     continue  # otherwise the delta's parent is not what was loaded
             found[name] = TableChanges(table, saved.rows(name), whole=True)

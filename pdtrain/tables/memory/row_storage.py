@@ -34,6 +34,12 @@ class RawRows(NamedTuple):
     def bytes(self) -> int:
         return self.headers.nbytes + self.vectors.nbytes
 
+    def where(self, mask: np.typing.NDArray[np.bool_]) -> "RawRows":
+        if mask.all():
+            return self
+        vectors = self.vectors.compress(mask[self.headers[:, VECTOR] >= 0], axis=0)
+        return RawRows(self.headers.compress(mask, axis=0), vectors)
+
 
 class RowStorage:
     """The arrays that hold a table's index, row headers and vectors, with its metadata."""

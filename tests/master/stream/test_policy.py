@@ -6,11 +6,11 @@ from pdtrain.master.stream import policy
 from pdtrain.recipe.load import from_tree
 
 
-def saved(catalog, size, reason="periodic"):
+def saved(catalog, size, reason="periodic", full=1000):
     """Save as a stream does, one entry after the head."""
     number = catalog.issued + 1
     is_delta = policy.chain_has_room(catalog, 0.5)
-    place = StreamPlace(entries=number, pushes=0, days=0, bytes=size if is_delta else 1000)
+    place = StreamPlace(entries=number, pushes=0, days=0, bytes=size if is_delta else full)
     counts = {"step": 0, "examples": 0, "loss": None, "loss_sums": (0, 0), "epochs": 0}
     entry = CatalogEntry(
         number=number,
@@ -37,6 +37,15 @@ def test_a_full_checkpoint_is_due_by_the_size_of_the_deltas():
     assert fulls_among(25, size=50) == [1, 12, 23]
     assert fulls_among(5, size=900) == [1, 3, 5]
     assert fulls_among(310, size=0) == [1, 302]
+
+
+def test_only_a_large_full_checkpoint_follows_its_last_delta_at_once():
+    for full, expected in ((1000, []), (10**9, [4, 8])):
+        catalog, at_once = Catalog(), []
+        for _ in range(9):
+            catalog = saved(catalog, full // 5, full=full)
+            at_once += [catalog.head] * (policy.interval_start(catalog, 0.5, 7.0) != 7.0)
+        assert at_once == expected
 
 
 def test_a_manual_checkpoint_does_not_keep_the_log_from_being_trimmed():
