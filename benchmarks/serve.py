@@ -8,7 +8,7 @@ counts as served once the server tells that id from an unseen one, which is aske
 1. Large files, which each change a tenth of the model, come among the small ones, until the job has
    saved a full checkpoint.
 2. Requests come as fast as they are answered. The job, the worker and this client share all cores.
-3. The same, but the worker and this client have one core, and the job has the others.
+3. The same, but the worker and this client have one core, and the job and its feed the others.
 """
 
 import contextlib
@@ -89,6 +89,7 @@ class Feed:
         self._waiting: dict[str, float] = {}
         self.delays: list[float] = []
         self.burst: list[str] = []  # lines for the next file
+        self.cores = sorted(os.sched_getaffinity(0))
 
     @contextlib.contextmanager
     def feeding(self) -> Iterator[None]:
@@ -103,6 +104,7 @@ class Feed:
         until(self._look)
 
     def _feed(self, stopped: threading.Event) -> None:
+        os.sched_setaffinity(0, self.cores)
         due = time.monotonic()
         while not stopped.wait(0.02):
             if time.monotonic() >= due:
@@ -221,8 +223,8 @@ def measure(job: JobDir, server: psutil.Process, feed: Feed, burst: list[str]) -
     figures = {"resident_mb": server.memory_info().rss >> 20}
     figures |= through_a_full_checkpoint(job, server, feed, burst)
     figures["shared cores"] = under_load(server, feed, ["columns", "rows"])
-    cores = sorted(os.sched_getaffinity(0))
-    confine([node.identity.pid for node in read_status(job).nodes], cores[1:])
+    cores, feed.cores = feed.cores, feed.cores[1:]
+    confine([node.identity.pid for node in read_status(job).nodes], feed.cores)
     confine([server.pid, os.getpid()], cores[:1])
     try:
         figures["own core"] = under_load(server, feed, ["columns", "rows", "rows, nothing shared"])

@@ -22,6 +22,7 @@ from pdtrain.models.network import Network, PulledParameters
 from pdtrain.recipe.schema import Recipe
 from pdtrain.recipe.towers import TOWERS, Tower, require_towers
 from pdtrain.serving.loaded.newer import predicts_alike, successor, tells_changes, versions_between
+from pdtrain.serving.loaded.pacer import Pacer
 from pdtrain.serving.loaded.weights import ModelWeights
 from pdtrain.serving.saved_model import SavedModel
 from pdtrain.serving.unseen import KeyTally, UnseenCounter
@@ -100,11 +101,11 @@ class Predictor:
         """
         with self._refreshing:
             self._weights.merge_changes(self.lock)  # of a call that was interrupted
-            newest, tries = successor(self.saved), 1
+            pacer, newest, tries = Pacer(), successor(self.saved), 1
             while newest:
                 try:
-                    for saved in versions_between(self.saved, newest):
-                        self._move_to(saved)
+                    for saved in pacer.over(versions_between(self.saved, newest)):
+                        self._move_to(saved, pacer)
                 except PdtrainError:
                     if tries == _TRIES or not (newest := successor(newest)):
                         raise
@@ -113,7 +114,7 @@ class Predictor:
                     return True
             return False
 
-    def _move_to(self, saved: SavedModel) -> None:
+    def _move_to(self, saved: SavedModel, pacer: Pacer) -> None:
         if not predicts_alike(self.saved, saved):
             fresh = Predictor(saved, *self._options)
             fresh.lock, fresh._refreshing = self.lock, self._refreshing
@@ -121,7 +122,7 @@ class Predictor:
                 vars(self).update(vars(fresh))
             return
         dense = dense_parameters(saved, self._network.layout)
-        changes = self._weights.changes_to(saved, by_delta=tells_changes(self.saved, saved))
+        changes = self._weights.changes_to(saved, pacer, by_delta=tells_changes(self.saved, saved))
         step = saved.manifest.step if isinstance(saved, Checkpoint) else saved.step
         with self.lock:
             self.saved, self.step, self._dense, self._weights.changes = saved, step, dense, changes

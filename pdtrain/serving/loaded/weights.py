@@ -12,23 +12,27 @@ import numpy as np
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.arrays import I32, U64, F32x2
 from pdtrain.recipe.schema import Recipe
+from pdtrain.serving.loaded.pacer import Pacer
 from pdtrain.serving.saved_model import SavedModel
 from pdtrain.tables.memory.layout import NONE
 from pdtrain.tables.row_chunks import RowChunk, is_among, select
 from pdtrain.tables.weight_table import WeightTable
 
-_MERGED_AT_ONCE = 8192  # rows, for which a prediction waits less than a millisecond
+_MERGED_AT_ONCE = 4096  # rows, for which a prediction waits less than a millisecond
 _READ_FIELDS = ("keys", "show", "click", "embed_w", "admitted", "embedx")
 
 
 class TableChanges:
     """What turns one table into its next version. Making it only reads the table."""
 
-    def __init__(self, table: WeightTable, chunks: Iterable[RowChunk], *, whole: bool) -> None:
+    def __init__(
+        self, table: WeightTable, chunks: Iterable[RowChunk], pacer: Pacer, *, whole: bool
+    ) -> None:
         """The chunks are a delta's or, if `whole`, all the rows of the next version."""
         self._table, self.rows = table, WeightTable(table.dim, table.with_counts)
+        self._pacer = pacer
         is_gone, evicted, added = np.ones(table.places * whole, np.bool_), [], 0
-        for chunk in chunks:
+        for chunk in pacer.over(chunks):
             if "evicted" in chunk:
                 evicted.append(chunk["evicted"][table.find(chunk["evicted"]) != NONE])
                 continue
@@ -36,6 +40,7 @@ class TableChanges:
             added += int(np.count_nonzero(places == NONE))
             if whole:
                 is_gone[places[places != NONE]] = False
+            pacer.pause()
             weights = {name: chunk[name] for name in _READ_FIELDS}
             self.rows.put(select(weights, table.differs(chunk, places)))
         self._removed = np.concatenate([table.keys_at(np.flatnonzero(is_gone)), *evicted])
@@ -45,11 +50,11 @@ class TableChanges:
 
     def merge(self, lock: AbstractContextManager[object]) -> None:
         """Change the table. It may be repeated after an interruption."""
-        for start in range(0, len(self._removed), _MERGED_AT_ONCE):
+        for start in self._pacer.over(range(0, len(self._removed), _MERGED_AT_ONCE)):
             keys = self._removed[start : start + _MERGED_AT_ONCE].copy()
             with lock:
                 self._table.remove(keys)
-        for start in range(0, self._changed, _MERGED_AT_ONCE):
+        for start in self._pacer.over(range(0, self._changed, _MERGED_AT_ONCE)):
             chunk = self.rows.chunk(start, min(start + _MERGED_AT_ONCE, self._changed))
             with lock:
                 self._table.put(chunk)
@@ -89,15 +94,17 @@ class ModelWeights:
             all_places.append(places)
         return all_rows, all_counts, all_places
 
-    def changes_to(self, saved: SavedModel, *, by_delta: bool) -> dict[str, TableChanges]:
+    def changes_to(
+        self, saved: SavedModel, pacer: Pacer, *, by_delta: bool
+    ) -> dict[str, TableChanges]:
         """Read what differs in another version: `by_delta`, as that version tells it."""
         found = {}
-        for name, table in self.tables.items():
+        for name, table in pacer.over(self.tables.items()):
             if by_delta and isinstance(saved, Checkpoint):
-                found[name] = TableChanges(table, saved.changed_chunks(name), whole=False)
+                found[name] = TableChanges(table, saved.changed_chunks(name), pacer, whole=False)
                 if found[name].rows_afterwards == saved.manifest.tables[name]:
                     continue  # otherwise the delta's parent is not what was loaded
-            found[name] = TableChanges(table, saved.rows(name), whole=True)
+            found[name] = TableChanges(table, saved.rows(name), pacer, whole=True)
         return found
 
     def merge_changes(self, lock: AbstractContextManager[object]) -> None:
