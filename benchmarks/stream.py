@@ -2,7 +2,7 @@
 
 The backlog is the standard workload in files of 50,000 rows, several times over. A batch job reads
 the same files with the `direct` reader. The 10,000 files have 200 rows each and repeat, so the
-model stops growing. They arrive 250 at a time, and are either kept or deleted as `stat` allows.
+model stops growing. They arrive 400 at a time, and are either kept or deleted as `stat` allows.
 """
 
 import contextlib
@@ -29,9 +29,11 @@ from pdtrain.job.directory import JobDir
 from pdtrain.job.status import Status
 from pdtrain.monitor.deletable import deletable_files
 
-BACKLOG_FILES, BACKLOG_ROWS = {"lr": 200, "dnn": 60}, 50_000
-FILES, ROWS, BURST = 10_000, 200, 250
+BACKLOG_FILES, BACKLOG_ROWS = {"lr": 100, "dnn": 24}, 50_000
+FILES, ROWS, BURST = 10_000, 200, 400
 DISTINCT_FILES = 20
+SMALL_JOB = {"model__kind": "lr", "cluster__trainers": 1, "cluster__pservers": 1}
+SMALL_JOB |= {"checkpoint__every": "1s"}
 
 
 def _pieces(work: Path, rows: int) -> list[Path]:
@@ -98,7 +100,7 @@ def _bytes_in(folder: Path) -> int:
 def _growth(work: Path, deletes: bool) -> Figures:
     """Compare the median of the last fifth of the files with that of the second."""
     folder, pieces, samples = _empty_folder(work), _pieces(work, ROWS), []
-    with _stream(work, folder, checkpoint__every="1s") as job:
+    with _stream(work, folder, **SMALL_JOB) as job:
         for count in range(BURST, FILES + 1, BURST):
             _arrive(folder, pieces, range(count - BURST, count))
             _has_learnt(job, count * ROWS)

@@ -35,10 +35,17 @@ def as_stream(recipe: Recipe) -> tuple[Recipe, list[str]]:
     recipe = replace(recipe, data=data)
     endless = replace(recipe, data=replace(data, eval=[], eval_fraction=0.0), train=train)
     unused = ", ".join(each.key for each in differences(recipe, endless))
-    notice = f"a stream reads each row once, and scores it before it learns it; ignoring {unused}"
+    notices = [f"a stream learns each row once, and scores it first; ignoring {unused}"] * bool(
+        unused
+    )
+    if schedule.decay != "none":
+        notices.append(
+            f"the learning rates fall to {schedule.end_factor:.0%} by step {schedule.end_step:,}, "
+            'and stay there. With train.schedule.decay = "none" a stream adapts faster'
+        )
     skip = [full_path(path) for path in as_list(data.skip)]
     data = replace(endless.data, train=paths, skip=skip, follow=True, reader="direct")
-    return replace(endless, data=data), [notice] if unused else []
+    return replace(endless, data=data), notices
 
 
 def _with_message_format(data: Data) -> Data:

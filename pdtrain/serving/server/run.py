@@ -61,7 +61,7 @@ def wait_for_model(location: str, say: Callable[[str], None]) -> None:
             break
         except NoCheckpointYet as error:
             if not is_said:
-                say(f"{error}; waiting for its first")
+                say(f"{error}; waiting for its first (see checkpoint.every)")
             is_said = True
             time.sleep(_WAIT_SECONDS)
     if not has_versions(saved):

@@ -73,6 +73,17 @@ def test_a_stream_from_a_model_that_has_learnt_its_files_says_how_to_leave_them_
     assert f"--set data.start_after={folder}/part-{FILES - 1}.csv" in log.warnings[0].text
 
 
+def test_a_batch_recipes_epochs_and_decay_draw_notices(site):
+    arrive(site, 0)
+    values = {
+        "train__epochs": 3,
+        "train__schedule__decay": "linear",
+        "train__schedule__end_step": 80,
+    }
+    said = prepare(site, dry_run=True, **SMALL | values)[1]
+    assert "ignoring data.eval, train.epochs" in said and "fall to 10% by step 80" in said
+
+
 def test_mistakes_in_a_streams_recipe_are_named(site):
     for values, text in [
         ({"data__train": "train.csv"}, "needs a folder or a glob"),

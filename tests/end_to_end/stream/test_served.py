@@ -11,8 +11,10 @@ import psutil
 import pytest
 
 import pdtrain
+from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.job.catalog import read_catalog
 from pdtrain.job.directory import JobDir
+from pdtrain.serving.loaded.pacer import Pacer
 from tests.end_to_end.stream.streaming import STREAM, arrive, has_learnt, stop
 from tests.serving.replay import move_head
 from tests.serving.server.client import Served
@@ -97,6 +99,24 @@ def test_every_answer_is_that_of_the_checkpoint_of_its_step(site):
     assert sizes != sorted(sizes), "ageing evicted nothing"
     assert [step for step in answers if not answers[step] <= expected[step]] == []
     assert served.metrics()["failed_updates_total", "0"] == 0
+    assert_that_unchanged_rows_are_not_read(archive)
+
+
+def assert_that_unchanged_rows_are_not_read(archive):
+    """Those of a full checkpoint, unless the tables have aged since its parent."""
+    have_aged = set()
+    for path in sorted(archive.iterdir(), reverse=True):
+        full, expected = Checkpoint(str(path)), pdtrain.load(path).predict(ROWS)
+        parent = archive / f"{full.manifest.parent or 0:06d}"
+        if (unchanged := [n.name for n in full.manifest.files if n.unchanged]) and parent.exists():
+            model = pdtrain.load(parent)
+            days = {each.manifest.catalog_entry().stream.days for each in (full, model.saved)}
+            have_aged.add(len(days) > 1)
+            for name in unchanged * (len(days) == 1):
+                (path / name).unlink()
+            model._move_to(full, Pacer())
+            assert model.predict(ROWS).tobytes() == expected.tobytes()
+    assert have_aged == {False, True}
 
 
 @sandboxed(modules=["moto", "s3fs"])

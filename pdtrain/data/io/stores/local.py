@@ -1,5 +1,6 @@
 """Data files on this host's disks and mounts."""
 
+import collections
 import contextlib
 import errno
 import os
@@ -54,8 +55,9 @@ class LocalStore(Store):
 
     def _walk(self, pattern: Pattern, below: str) -> Iterator[DataFile]:
         with os.scandir(on_disk(pattern.folder) + below) as listing:
-            entries = list(listing)
-        for entry in entries:
+            entries = collections.deque(listing)
+        while entries:
+            entry = entries.popleft()  # it would keep its `stat`, which takes a kilobyte
             name = below + entry.name
             with contextlib.suppress(FileNotFoundError):  # a stream's old files are being deleted
                 if entry.is_dir():

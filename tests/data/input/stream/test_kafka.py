@@ -14,6 +14,7 @@ from pdtrain.data.parse.scaling import Scaling
 from pdtrain.job.directory import JobDir
 from pdtrain.job.stream.log import StreamLog
 from pdtrain.recipe.load import from_tree, to_toml, with_overrides
+from pdtrain.serving.exported_model import exported_recipe
 from tests.support.kafka import Broker
 
 UNSCALED = Scaling((0.0,), (1.0,))
@@ -111,6 +112,7 @@ def test_settings_reach_the_client_and_no_secret_is_stored(monkeypatch):
     recipe = recipe_of(broker.url, kafka=settings)
     assert client_settings(recipe.data)["sasl.password"] == "sesame"
     assert "sesame" not in to_toml(recipe)
+    assert "kafka" not in json.dumps(exported_recipe(recipe))
     for wrong, text in [
         ({"sasl.password": "sesame"}, "would store it"),
         ({"no.such.thing": 1}, "No such configuration property"),
