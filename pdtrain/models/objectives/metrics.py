@@ -32,6 +32,8 @@ class _ScoreHistogram:
         self._pending = 0
 
     def add(self, scores: F32, weights: F64) -> None:
+        if len(scores) > 2 * self._quantiles:  # it is quicker now, while they are in the cache
+            scores, weights = self._joined(scores, weights)
         self._parts.append((scores, weights))
         self._pending += len(scores) + 64
         if self._pending > _MAX_PENDING:
@@ -40,16 +42,10 @@ class _ScoreHistogram:
     def sorted(self) -> tuple[F32, F64]:
         """Return rising, distinct scores and their weights."""
         scores, weights = (np.concatenate(column) for column in zip(*self._parts, strict=True))
-        if not len(scores):
-            return scores, weights
-        # Chances are not negative, so their bits sort as they do; the index makes it stable.
-        packed = (scores + np.float32(0)).view(np.uint32).astype(np.uint64) << np.uint64(32)
-        packed |= np.arange(len(scores), dtype=np.uint64)
-        packed.sort()
-        order = packed.astype(np.uint32)
-        scores = scores[order]
-        starts = _run_starts(scores)
-        scores, weights = scores[starts], np.add.reduceat(weights[order], starts)
+        return self._joined(scores, weights) if len(scores) else (scores, weights)
+
+    def _joined(self, scores: F32, weights: F64) -> tuple[F32, F64]:
+        scores, weights = _distinct(scores, weights)
         if len(scores) > 2 * self._quantiles:
             ends = np.cumsum(weights)
             # By the middle of its weight, so that a heavy tie stays alone, at its exact score.
@@ -58,6 +54,20 @@ class _ScoreHistogram:
             weights = np.add.reduceat(weights, starts)
             scores = (moments / weights).astype(np.float32)
         return scores, weights
+
+
+def _distinct(scores: F32, weights: F64) -> tuple[F32, F64]:
+    """Sort scores, and add up the weights of equal ones."""
+    if (weights == 1).all():  # which need not follow their scores
+        starts = _run_starts(scores := np.sort(scores))
+        return scores[starts], np.diff(starts, append=len(scores)).astype(np.float64)
+    # Chances are not negative, so their bits sort as they do; the index makes it stable.
+    packed = (scores + np.float32(0)).view(np.uint32).astype(np.uint64) << np.uint64(32)
+    packed |= np.arange(len(scores), dtype=np.uint64)
+    packed.sort()
+    order = packed.astype(np.uint32)
+    starts = _run_starts(scores := scores[order])
+    return scores[starts], np.add.reduceat(weights[order], starts)
 
 
 class _Encoded(msgspec.Struct, array_like=True):

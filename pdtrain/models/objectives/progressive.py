@@ -4,6 +4,7 @@ A push carries its batch's predictions, and one pserver counts them as it applie
 count once whatever is replayed, and a checkpoint has those of exactly its rows.
 """
 
+import collections
 import threading
 from typing import Any
 
@@ -20,7 +21,7 @@ from pdtrain.recipe.schema import Recipe
 # `recent` is the block of rows that is being filled and the one before; in a young stream, small.
 _MOST_BLOCK_ROWS, _LEAST_BLOCK_ROWS, _BLOCK_SHARE = 100_000, 1_000, 0.1
 _QUANTILES = 1024  # every manifest holds the tallies
-_MOST_PENDING_BYTES = 1 << 18
+_MOST_WAITING_BYTES, _ROWS_AT_ONCE = 16 << 20, 12_000
 
 
 def scored_rows(predictions: F32x2, batch: Batch) -> bytes:
@@ -48,33 +49,28 @@ class ProgressiveTally:
         self._closed, self._previous = parts.closed, parts.previous  # all full blocks; the last
         self._current = self._merged(parts.current)
         self._closed_rows, self._block_rows = self._merged(parts.closed).rows, self._current.rows
-        # One numpy call for many pushes costs far less than one for each.
-        self._pending, self._pending_rows = bytearray(), 0
+        self._pushes: collections.deque[tuple[bytes, int]] = collections.deque()  # not yet counted
         self._metrics: dict[str, Any] | None = None
 
     def add(self, scored: bytes, rows: int) -> None:
-        with self._lock:
-            self._pending += scored
-            self._pending_rows += rows
-            self._block_rows += rows
-            self._metrics = None
-            size = max(_LEAST_BLOCK_ROWS, self._closed_rows * _BLOCK_SHARE)
-            if self._block_rows >= min(size, _MOST_BLOCK_ROWS):
-                self._previous, self._current = self._counted(), self._merged()
-                self._closed = self._merged(self._closed, self._previous).to_bytes()
-                self._closed_rows, self._block_rows = self._closed_rows + self._block_rows, 0
-            elif len(self._pending) > _MOST_PENDING_BYTES:
-                self._count_pending()
+        """Every lane waits for this, so the counting is left to whoever next asks for figures."""
+        self._pushes.append((scored, rows))
+        if len(self._pushes) * len(scored) > _MOST_WAITING_BYTES:
+            with self._lock:
+                self._catch_up()
 
     def to_bytes(self) -> bytes:
         with self._lock:
-            return msgspec.msgpack.encode(_Stored(self._closed, self._previous, self._counted()))
+            self._catch_up()
+            current = self._current.to_bytes()
+            return msgspec.msgpack.encode(_Stored(self._closed, self._previous, current))
 
     def metrics(self) -> dict[str, Any]:
         """Return those of all rows, and under `recent` those of the last."""
         with self._lock:
+            self._catch_up()
             if self._metrics is None:
-                current = self._counted()
+                current = self._current.to_bytes()
                 whole, recent = (
                     nested_by_label(self._merged(earlier, current).result())
                     for earlier in (self._closed, self._previous)
@@ -88,15 +84,24 @@ class ProgressiveTally:
             tally.merge(part)
         return tally
 
-    def _counted(self) -> bytes:
-        self._count_pending()
-        return self._current.to_bytes()
+    def _catch_up(self) -> None:
+        """One numpy call for many pushes costs far less than one for each."""
+        parts, count = [], 0
+        for left in reversed(range(len(self._pushes))):
+            scored, rows = self._pushes.popleft()
+            parts.append(scored)
+            count, self._block_rows, self._metrics = count + rows, self._block_rows + rows, None
+            size = max(_LEAST_BLOCK_ROWS, self._closed_rows * _BLOCK_SHARE)
+            is_full = self._block_rows >= min(size, _MOST_BLOCK_ROWS)
+            if is_full or not left or count >= _ROWS_AT_ONCE:
+                self._count(np.frombuffer(b"".join(parts), "<f4").reshape(count, -1))
+                parts, count = [], 0
+            if is_full:
+                self._previous, self._current = self._current.to_bytes(), self._merged()
+                self._closed = self._merged(self._closed, self._previous).to_bytes()
+                self._closed_rows, self._block_rows = self._closed_rows + self._block_rows, 0
 
-    def _count_pending(self) -> None:
-        if not self._pending_rows:
-            return
-        rows = np.frombuffer(self._pending, "<f4").reshape(self._pending_rows, -1)
-        self._pending, self._pending_rows = bytearray(), 0
+    def _count(self, rows: F32x2) -> None:
         data = self._recipe.data
         none: Any = np.empty(0)
         batch = Batch(rows[:, self._predicted].copy(), none, none, none, none, none, none)
