@@ -29,7 +29,7 @@ from pdtrain.job.directory import JobDir
 from pdtrain.job.status import Status
 from pdtrain.monitor.deletable import deletable_files
 
-BACKLOG_FILES, BACKLOG_ROWS = {"lr": 100, "dnn": 24}, 50_000
+BACKLOG_FILES, BACKLOG_ROWS = {"lr": 70, "dnn": 24}, 50_000
 FILES, ROWS, BURST = 10_000, 200, 400
 DISTINCT_FILES = 20
 SMALL_JOB = {"model__kind": "lr", "cluster__trainers": 1, "cluster__pservers": 1}
@@ -130,5 +130,5 @@ def run(work: Path) -> Figures:
         for kind in BACKLOG_FILES
         for follow in (False, True)
     }
-    speeds = side_by_side(contenders, runs=5)
+    speeds = side_by_side(contenders, runs=7)
     return speeds | {"deleted": _growth(work, True), "kept": _growth(work, False)}
