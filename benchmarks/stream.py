@@ -16,7 +16,6 @@ import psutil
 from harness import (
     Figures,
     launching,
-    medians,
     pdtrain,
     running,
     side_by_side,
@@ -29,7 +28,13 @@ from pdtrain.job.directory import JobDir
 from pdtrain.job.status import Status
 from pdtrain.monitor.deletable import deletable_files
 
-BACKLOG_FILES, BACKLOG_ROWS = {"lr": 70, "dnn": 24}, 50_000
+# By name: the number of files, and the settings of both jobs.
+BACKLOGS = {
+    "lr": (70, {"model__kind": "lr"}),
+    "dnn": (24, {}),
+    "saving dnn": (24, {"checkpoint__every": "1s"}),
+}
+BACKLOG_ROWS = 50_000
 FILES, ROWS, BURST = 10_000, 200, 400
 DISTINCT_FILES = 20
 SMALL_JOB = {"model__kind": "lr", "cluster__trainers": 1, "cluster__pservers": 1}
@@ -75,12 +80,12 @@ def _has_learnt(job: JobDir, examples: int) -> Status:
 
 def _backlog(work: Path, kind: str, follow: bool) -> Callable[[], Figures]:
     def once() -> Figures:
-        folder, files = _empty_folder(work), BACKLOG_FILES[kind]
+        folder, (files, common) = _empty_folder(work), BACKLOGS[kind]
         _arrive(folder, _pieces(work, BACKLOG_ROWS), range(files))
         if not follow:
             settings = {"data__train": str(folder), "data__eval": [], "data__reader": "direct"}
-            return train(work, work, model__kind=kind, **settings)
-        with _stream(work, folder, model__kind=kind) as job:
+            return train(work, work, **common, **settings)
+        with _stream(work, folder, **common) as job:
             _has_learnt(job, files * BACKLOG_ROWS)
         result = json.loads(job.result.read_text())
         return {"samples_per_s": result["examples_per_s"], "steps": result["steps"]}
@@ -98,7 +103,7 @@ def _bytes_in(folder: Path) -> int:
 
 
 def _growth(work: Path, deletes: bool) -> Figures:
-    """Compare the median of the last fifth of the files with that of the second."""
+    """Compare the peaks of the two halves: the directory rises and falls with each chain."""
     folder, pieces, samples = _empty_folder(work), _pieces(work, ROWS), []
     with _stream(work, folder, **SMALL_JOB) as job:
         for count in range(BURST, FILES + 1, BURST):
@@ -112,11 +117,14 @@ def _growth(work: Path, deletes: bool) -> Figures:
             for path in deletable_files(job) if deletes else ():
                 os.remove(path)
     assert status.stream.files == FILES and not status.recoveries
-    fifth = len(samples) // 5
-    early, late = medians(samples[fifth : 2 * fifth]), medians(samples[-fifth:])
+    series = {name: [round(each[name], 2) for each in samples] for name in samples[0]}
+    half = len(samples) // 2
+    early = {name: max(each[:half]) for name, each in series.items()}
+    late = {name: max(each[half:]) for name, each in series.items()}
     growth = {name: late[name] / early[name] for name in early}
     directory = growth.pop("job directory MiB")
     return {
+        "series": series,
         "early": early,
         "late": late,
         "memory": max(growth.values()),
@@ -127,7 +135,7 @@ def _growth(work: Path, deletes: bool) -> Figures:
 def run(work: Path) -> Figures:
     contenders = {
         f"{kind} {'stream' if follow else 'batch'}": _backlog(work, kind, follow)
-        for kind in BACKLOG_FILES
+        for kind in BACKLOGS
         for follow in (False, True)
     }
     speeds = side_by_side(contenders, runs=7)

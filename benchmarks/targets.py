@@ -76,7 +76,7 @@ TARGETS = {
     "stream": [
         *(
             Target(f"{kind}: backlog ÷ batch job", ratio(f"{kind} stream", f"{kind} batch"), 0.9)
-            for kind in ("lr", "dnn")
+            for kind in ("lr", "dnn", "saving dnn")
         ),
         *(
             Target(f"files {files}: {what}, late ÷ early", at(files, what), most=1.1)
