@@ -1,6 +1,7 @@
 """The master's I/O: it connects the machine to a socket, the job directory and the checkpoints."""
 
 import contextlib
+import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -62,6 +63,8 @@ from pdtrain.telemetry.log import log
 from pdtrain.transport.wakeup import readable
 from pdtrain.transport.zeromq import next_event
 
+_OBJECTS_PER_COLLECTION = 2000  # the command's own limit would let megabytes of garbage pile up
+
 
 class MasterProcess:
     """Runs a `Master` on real sockets and files."""
@@ -88,6 +91,7 @@ class MasterProcess:
             write_reserve(self._job)
         threading.Thread(target=self._keep_touching_status, daemon=True).start()
         if self._first_recipe.data.follow:
+            gc.set_threshold(_OBJECTS_PER_COLLECTION)
             self._follower = Follower(self._job, self._first_recipe, self._inbox.put)
         dispatch(Tick(time.time()))
         sources = [self._channel.socket, self._disconnects, self._inbox.descriptor]

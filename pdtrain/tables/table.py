@@ -185,11 +185,12 @@ class SparseTable:
                 if self._limit:
                     self._limit.close_snapshot(committed, self._committed_version)
 
-            changes = (self._committed_version, evicted) if delta or with_changes else (None, [])
+            since = self._committed_version if delta or with_changes else None
             self._snapshot = TableSnapshot(
                 self._storage,
                 self._lock,
-                *changes,
+                since,
+                [] if since is None else evicted,
                 on_close,
                 with_unchanged=with_changes and not delta,
             )

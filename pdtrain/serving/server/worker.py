@@ -23,7 +23,6 @@ from pdtrain.serving.server.service import ModelService
 END_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _GRACE_SECONDS = 0.5  # for a request that is on its way when the end begins
 _TICKS_PER_SHARING = 4
-_OBJECTS_PER_COLLECTION = 30_000  # more than a request's rows, which are gone once it is answered
 # A request gives up the GIL in each kernel, and may wait this long for the follower to return it.
 _SWITCH_SECONDS = 0.0001
 
@@ -56,7 +55,6 @@ def run_worker(
     follower = threading.Thread(target=service.follow, args=[stopped], name="follow", daemon=True)
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # a collection of all that numba has made would hold up a request
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if settings.follow:
         follower.start()
     on_ready()
