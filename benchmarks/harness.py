@@ -73,14 +73,16 @@ def result_of(work: Path, recipe: Path, **settings: object) -> Figures:
     return json.loads(pdtrain("launch", recipe, "--job-dir", job, "--json", *overrides(**settings)))
 
 
-def launching(work: Path, data: Path, **settings: object) -> tuple[list[str], JobDir]:
+def launching(
+    work: Path, data: Path, source: object = None, **settings: object
+) -> tuple[list[str], JobDir]:
     """Return the command for a fresh job with default settings. `a__b=1` is `--set a.b=1`."""
     job, recipe = JobDir.at(work / "job"), work / "standard.toml"
     shutil.rmtree(job.path, ignore_errors=True)
     recipe.write_text('[data]\nformat = "criteo"\n\n[model]\nkind = "dnn"\n')
     settings = {"data__train": str(data / "train"), "data__eval": str(data / "eval"), **settings}
     command = [*PDTRAIN, "launch", str(recipe), "--job-dir", str(job.path)]
-    return command + overrides(**settings), job
+    return command + overrides(**settings) + ([f"--from={source}"] if source else []), job
 
 
 @dataclass

@@ -23,6 +23,7 @@ from harness import (
     train,
     workload,
 )
+from large_model import large_model
 
 from pdtrain.job.directory import JobDir
 from pdtrain.job.status import Status
@@ -33,7 +34,9 @@ BACKLOGS = {
     "lr": (70, {"model__kind": "lr"}),
     "dnn": (24, {}),
     "saving dnn": (24, {"checkpoint__every": "1s"}),
+    "large dnn": (24, {"checkpoint__every": "1s"}),  # which starts from a model of `LARGE_ROWS`
 }
+LARGE_ROWS = 10_000_000
 BACKLOG_ROWS = 50_000
 FILES, ROWS, BURST = 10_000, 200, 400
 DISTINCT_FILES = 20
@@ -81,6 +84,8 @@ def _has_learnt(job: JobDir, examples: int) -> Status:
 def _backlog(work: Path, kind: str, follow: bool) -> Callable[[], Figures]:
     def once() -> Figures:
         folder, (files, common) = _empty_folder(work), BACKLOGS[kind]
+        if kind == "large dnn":
+            common = common | {"source": large_model(work, LARGE_ROWS)}
         _arrive(folder, _pieces(work, BACKLOG_ROWS), range(files))
         if not follow:
             settings = {"data__train": str(folder), "data__eval": [], "data__reader": "direct"}

@@ -76,7 +76,7 @@ TARGETS = {
     "stream": [
         *(
             Target(f"{kind}: backlog ÷ batch job", ratio(f"{kind} stream", f"{kind} batch"), 0.9)
-            for kind in ("lr", "dnn", "saving dnn")
+            for kind in ("lr", "dnn", "saving dnn", "large dnn")
         ),
         *(
             Target(f"files {files}: {what}, late ÷ early", at(files, what), most=1.1)
@@ -190,10 +190,11 @@ TARGETS = {
             at("shared cores", "one row", "requests_per_s"),
             least=2000,
         ),
-        Target(
-            "500 candidates as columns, ms at p99", at("own core", "columns", "p99_ms"), most=10
+        *(
+            Target(f"{phase}: 500 {form}, ms at p99", at(phase, form, "p99_ms"), most=10)
+            for phase in ("shared cores", "own core")
+            for form in ("columns", "rows")
         ),
-        Target("500 candidates as rows, ms at p99", at("own core", "rows", "p99_ms"), most=10),
         Target("failed requests", at("failures"), most=0),
         Target("more memory for a delta", at("large deltas", "extra_memory_share"), most=0.25),
     ],
