@@ -42,11 +42,11 @@ def test_gradients_are_the_slopes_of_the_loss(recipe, ragged):
         for _ in range(5):
             direction, losses = random.normal(size=values.shape), []
             direction /= np.linalg.norm(direction)
-            for step in (2e-3, -2e-3):
+            for step in (5e-4, -5e-4):
                 values[...] = original + step * direction
                 losses.append(network.train(batch, lookup, pulled, (0, 0)).loss)
             slope = (gradient * direction).sum()
-            errors.append(abs((losses[0] - losses[1]) / 4e-3 - slope) / (0.2 + abs(slope)))
+            errors.append(abs((losses[0] - losses[1]) / 1e-3 - slope) / (0.2 + abs(slope)))
         values[...] = original
         assert np.median(errors) < 0.02  # a step may cross the kink of a ReLU
 
