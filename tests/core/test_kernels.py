@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import pdtrain
 
 USE_A_KERNEL = """
@@ -75,6 +77,7 @@ print(len(psutil.Process().children()))
 """
 
 
+@pytest.mark.slow
 def test_another_process_compiles_the_nodes_kernels_only_if_one_is_missing(tmp_path):
     first, second = (
         subprocess.check_output(

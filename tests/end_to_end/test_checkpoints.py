@@ -220,6 +220,7 @@ def test_a_running_job_saves_and_rolls_back_on_request(site):
     ]
 
 
+@pytest.mark.slow
 def test_the_daily_retrain_carries_the_model_over_and_is_safe_to_retry(copy):
     write_clicks(copy.path / "train.csv", 1000, seed=9)
     decay = {"tables__features__show_click_decay_rate": 0.5}

@@ -135,6 +135,7 @@ def test_past_its_restart_budget_a_node_fails_the_job_by_name_with_its_log(site)
     assert processes_of(job) == []
 
 
+@pytest.mark.slow
 def test_a_node_that_never_joins_is_named(site):
     site.run(*site.launching(cluster__launcher="manual", cluster__join_timeout="3s"))
     site.start("master", site.job()).finish(1)

@@ -56,6 +56,7 @@ def begin(site, **settings):
 @pytest.mark.parametrize("mode", ["sync", "async"])
 @pytest.mark.parametrize("name", ["trainer-1", "pserver-0"])
 @provokes("slow_node", "paused")
+@pytest.mark.slow
 def test_a_slowed_process_is_named_and_those_who_wait_for_it_are_not(tmp_path, mode, name):
     with Site(tmp_path, rows=50_000) as site:
         job, _ = begin(site, train__mode=mode)
