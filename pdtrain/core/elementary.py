@@ -1,7 +1,8 @@
 """exp, log, cosine and powers from +, −, × and ÷ alone, which every CPU rounds alike.
 
 Those of libm and numpy choose their code by the CPU, and differ in the last bit. These are right to
-a few units in that bit. Each calls no other, so `jit.inline` can compile it into a kernel.
+a few units in that bit. Kernels take exp and log from `intrinsics/exp_log.py`, and the others
+through `jit.inline`.
 """
 
 import math
@@ -14,6 +15,15 @@ _ATANH_SERIES = tuple(2 / n for n in range(21, 0, -2))
 _COSINE_SERIES = tuple((-1) ** n / math.factorial(2 * n) for n in range(14, -1, -1))
 
 
+def ldexp(mantissa: float, twos: int) -> float:
+    """Kernels replace this and `frexp`, which they cannot do with those of `math`."""
+    return math.ldexp(mantissa, twos)
+
+
+def frexp(x: float) -> tuple[float, int]:
+    return math.frexp(x)
+
+
 def exp(x: float) -> float:
     if not -746 < x < 709.78:
         return 0.0 if x < 0 else x * math.inf
@@ -21,12 +31,12 @@ def exp(x: float) -> float:
     rest, total = x - twos * _LN2_HIGH - twos * _LN2_LOW, 0.0
     for coefficient in _EXP_SERIES:
         total = total * rest + coefficient
-    return math.ldexp(total, twos)
+    return ldexp(total, twos)
 
 
 def log(x: float) -> float:
     """`x` is positive and finite, or else NaN."""
-    mantissa, twos = math.frexp(x)
+    mantissa, twos = frexp(x)
     is_low = mantissa < _ROOT_OF_HALF
     mantissa, twos = mantissa * (1 + is_low), twos - is_low
     ratio, total = (mantissa - 1) / (mantissa + 1), 0.0

@@ -6,8 +6,8 @@ kernel serves both directions: it runs backward where it is given `gradients` to
 
 import numpy as np
 
-from pdtrain.core import elementary
 from pdtrain.core.arrays import F32In, F32x2, F32x2In, I32In, I64In, U32In
+from pdtrain.core.intrinsics import exp_log
 from pdtrain.core.intrinsics.floatwise import add_floats, floatwise
 from pdtrain.core.intrinsics.pointers import advance, row_of
 from pdtrain.core.jit import inline, kernel
@@ -17,7 +17,6 @@ from pdtrain.models.lookup import key_range
 SlotKeys = tuple[U32In, I32In, F32In, int, I64In, bool, int, F32x2]
 
 _ZERO = np.float32(0)
-_log = inline(elementary.log)
 _fill = floatwise(lambda _, value: value)
 _set_to_sum = floatwise(lambda _, a, b: a + b)
 _add_scaled = floatwise(lambda total, vector, scale: total + scale * vector)
@@ -96,9 +95,11 @@ def _pool(
 @kernel
 def _log_counts(counts: F32x2In, logs: F32x2) -> None:
     """Give each key log(1 + show), and log(1 + click) less that."""
+    source, target = row_of(counts, 0), row_of(logs, 0)  # with a fixed stride, it is vectorised
     for key in range(len(counts)):
-        of_show = _log(1.0 + counts[key, 0])
-        logs[key, 0], logs[key, 1] = of_show, _log(1.0 + counts[key, 1]) - of_show
+        of_show = exp_log.log(1.0 + source[2 * key])
+        target[2 * key + 1] = exp_log.log(1.0 + source[2 * key + 1]) - of_show
+        target[2 * key] = of_show
 
 
 @kernel

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from pdtrain.core import elementary
 from pdtrain.core.arrays import F32In, F32x2, F32x2In
 from pdtrain.core.batch import Batch
-from pdtrain.core.jit import inline, kernel
+from pdtrain.core.intrinsics import exp_log
+from pdtrain.core.jit import kernel
 from pdtrain.models.layers.graph import PassContext
 from pdtrain.models.objectives.metrics import MetricAccumulator, logloss
 from pdtrain.models.objectives.objective import (
@@ -18,8 +18,6 @@ from pdtrain.models.objectives.objective import (
     Outputs,
 )
 from pdtrain.recipe.schema import Recipe
-
-_exp, _log = inline(elementary.exp), inline(elementary.log)
 
 
 class Binary(Objective):
@@ -66,18 +64,22 @@ OBJECTIVE = Binary
 
 @kernel
 def _loss(logits: F32x2In, column: int, labels: F32In, weights: F32In, gradient: F32x2) -> float:
-    total = 0.0
+    total, chances, logs = 0.0, np.empty(len(logits)), np.empty(len(logits))
+    for row in range(len(logits)):
+        chances[row] = logits[row, column]
+    for row in range(len(logits)):  # on its own, this loop is vectorised
+        odds = exp_log.exp(-abs(chances[row]))  # of the less likely label
+        chances[row] = (1.0 if chances[row] >= 0 else odds) / (1.0 + odds)
+        logs[row] = exp_log.log(1 + odds)
     for row in range(len(logits)):
         weight, label = weights[row] if len(weights) else np.float32(1), labels[row]
-        logit = np.float64(logits[row, column])
-        odds = _exp(-abs(logit))  # of the less likely label
-        error = (1.0 if logit >= 0 else odds) / (1.0 + odds) - label
+        logit, error = np.float64(logits[row, column]), chances[row] - label
         gradient[row, column] = 0 if abs(error) < SMALLEST_ERROR else error * weight
-        total += (_log(1 + odds) + max(logit, 0.0) - logit * label) * weight
+        total += (logs[row] + max(logit, 0.0) - logit * label) * weight
     return total
 
 
 @kernel
 def _chances(logits: F32x2In, column: int, negative_rate: float, chances: F32x2) -> None:
     for row in range(len(logits)):
-        chances[row, 0] = 1 / (1 + _exp(-np.float64(logits[row, column])) / negative_rate)
+        chances[row, 0] = 1 / (1 + exp_log.exp(-np.float64(logits[row, column])) / negative_rate)

@@ -8,16 +8,15 @@ import functools
 
 import numpy as np
 
-from pdtrain.core import elementary
 from pdtrain.core.arrays import F32In, F32x2, F32x2In
-from pdtrain.core.jit import inline, kernel
+from pdtrain.core.intrinsics import exp_log
+from pdtrain.core.jit import kernel
 from pdtrain.models.layers.graph import PassContext
 from pdtrain.models.objectives.binary import Binary
 from pdtrain.models.objectives.objective import LOGITS, SMALLEST_ERROR, OnnxNodes, Outputs
 from pdtrain.recipe.schema import Recipe
 
 _LEAST_MISS = 1e-300  # the chance of not reaching a stage, which is divided by
-_exp, _log = inline(elementary.exp), inline(elementary.log)
 
 
 class Funnel(Binary):
@@ -57,16 +56,16 @@ def _loss(logits: F32x2In, last: int, labels: F32In, weights: F32In, gradient: F
         reached, missed, loss = 1.0, 0.0, 0.0
         for stage in range(last + 1):
             logit = np.float64(logits[row, stage])
-            odds = _exp(-abs(logit))  # of the less likely outcome
+            odds = exp_log.exp(-abs(logit))  # of the less likely outcome
             stops[stage] = (odds if logit >= 0 else 1.0) / (1.0 + odds)
             missed += reached * stops[stage]
             reached *= (1.0 if logit >= 0 else odds) / (1.0 + odds)
             if labels[row]:
-                loss += _log(1 + odds) + max(-logit, 0.0)
+                loss += exp_log.log(1 + odds) + max(-logit, 0.0)
         factor = -1.0
         if not labels[row]:
             missed = _LEAST_MISS if missed < _LEAST_MISS else missed
-            loss, factor = -_log(missed), reached / missed
+            loss, factor = -exp_log.log(missed), reached / missed
         gradient[row, last] = 0
         for stage in range(last + 1):
             error = factor * stops[stage]
@@ -80,5 +79,5 @@ def _chances(logits: F32x2In, first: int, last: int, chances: F32x2) -> None:
     for row in range(len(logits)):
         chance = 1.0
         for stage in range(first, last + 1):
-            chance /= 1 + _exp(-np.float64(logits[row, stage]))
+            chance /= 1 + exp_log.exp(-np.float64(logits[row, stage]))
         chances[row, 0] = chance

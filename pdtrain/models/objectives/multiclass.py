@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from pdtrain.core import elementary
 from pdtrain.core.arrays import F32In, F32x2, F32x2In
 from pdtrain.core.batch import Batch
-from pdtrain.core.jit import inline, kernel
+from pdtrain.core.intrinsics import exp_log
+from pdtrain.core.jit import kernel
 from pdtrain.models.layers.graph import PassContext
 from pdtrain.models.objectives.metrics import MetricAccumulator, logloss
 from pdtrain.models.objectives.objective import (
@@ -18,8 +18,6 @@ from pdtrain.models.objectives.objective import (
     Outputs,
 )
 from pdtrain.recipe.schema import Recipe
-
-_exp, _log = inline(elementary.exp), inline(elementary.log)
 
 
 class Multiclass(Objective):
@@ -63,12 +61,12 @@ def _loss(logits: F32x2In, labels: F32In, weights: F32In, gradient: F32x2) -> fl
         for each in range(classes):
             top = max(top, logits[row, each])
         for each in range(classes):
-            gradient[row, each] = _exp(np.float64(logits[row, each] - top))
+            gradient[row, each] = exp_log.exp(np.float64(logits[row, each] - top))
             norm += gradient[row, each]
         for each in range(classes):
             error = gradient[row, each] / norm
             if each == label:
-                loss, error = _log(norm) + top - logits[row, each], error - 1
+                loss, error = exp_log.log(norm) + top - logits[row, each], error - 1
             gradient[row, each] = 0 if abs(error) < SMALLEST_ERROR else error * weight
         total += float(loss * weight)
     return total
@@ -82,7 +80,7 @@ def _softmax(logits: F32x2In, chances: F32x2) -> None:
         for each in range(classes):
             top = max(top, np.float64(logits[row, each]))
         for each in range(classes):
-            chances[row, each] = _exp(logits[row, each] - top)
+            chances[row, each] = exp_log.exp(logits[row, each] - top)
             norm += chances[row, each]
         for each in range(classes):
             chances[row, each] /= norm

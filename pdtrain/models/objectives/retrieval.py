@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from pdtrain.core import elementary
 from pdtrain.core.arrays import F32, I32, F32In, F32x2, F32x2In, I32In
 from pdtrain.core.batch import Batch
+from pdtrain.core.intrinsics import exp_log
 from pdtrain.core.intrinsics.floatwise import dot
 from pdtrain.core.intrinsics.pointers import row_of
 from pdtrain.core.intrinsics.softmax_exp import softmax_exp
-from pdtrain.core.jit import inline, kernel
+from pdtrain.core.jit import kernel
 from pdtrain.models.corpus import RANKED
 from pdtrain.models.layers.graph import PassContext, ScratchMatrix
 from pdtrain.models.objectives.metrics import MetricAccumulator
@@ -17,7 +17,6 @@ from pdtrain.recipe.schema import Recipe
 
 _QUERIES_AT_ONCE = 256  # so that their logits stay in the cache. The bits depend on it
 _MASKED = np.float32(-np.inf)
-_log = inline(elementary.log)
 
 
 class Retrieval(Objective):
@@ -89,7 +88,7 @@ OBJECTIVE = Retrieval
 def _log_frequencies(identities: I32In, counts: F32x2In, logs: F32) -> None:
     for row in range(len(logs)):
         is_counted = 0 <= identities[row] < len(counts)
-        logs[row] = _log(1.0 + counts[identities[row], 1]) if is_counted else 0.0
+        logs[row] = exp_log.log(1.0 + counts[identities[row], 1]) if is_counted else 0.0
 
 
 @kernel
@@ -123,7 +122,7 @@ def _softmax_loss(
             norms[query] += power
     total = 0.0
     for query in range(count):
-        total += weights[query] * (_log(np.float64(norms[query])) + tops[query] - own[query])
+        total += weights[query] * (exp_log.log(np.float64(norms[query])) + tops[query] - own[query])
         norms[query] = weights[query] / norms[query]
     for item in range(len(logits)):
         row = row_of(logits, item)
