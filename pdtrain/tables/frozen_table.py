@@ -25,7 +25,8 @@ class FrozenTable(SparseTable):
         # The kernels that count then leave every weight and all optimizer state as they are.
         parts, meta = self._storage.parts, self._storage.meta
         parts["rule"] = sparse_rule_number("sgd")
-        parts["lr"] = parts["bounded"] = parts["initial_range"] = 0
+        parts["lr"] = parts["initial_range"] = 0
+        parts["low"], parts["high"] = -np.inf, np.inf
         meta["admission"], meta["threshold"], meta["admit_at_once"] = BY_SCORE, np.inf, 0
 
     def push(self, pushes: Sequence[Push], step: int, rate: float) -> None:

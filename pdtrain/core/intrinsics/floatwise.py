@@ -3,6 +3,7 @@
 LLVM would leave a loop of so few steps scalar.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +42,15 @@ class _Lanes:
         signature, name = ir.FunctionType(kind, [kind]), f"llvm.fabs.v{kind.count}f32"
         fabs = cgutils.get_or_insert_function(module, signature, name)
         return _Lanes(self._builder, self._builder.call(fabs, [self.value]))
+
+    def clamped(self, low: "_Lanes", high: "_Lanes") -> "_Lanes":
+        """What is not finite stays."""
+        builder, value = self._builder, self.value
+        infinity = value.type([math.inf] * value.type.count)
+        is_finite = builder.fcmp_ordered("<", abs(self).value, infinity)
+        for sign, bound in (("<", low.value), (">", high.value)):
+            value = builder.select(builder.fcmp_ordered(sign, value, bound), bound, value)
+        return _Lanes(builder, builder.select(is_finite, value, self.value))
 
     def or_zero_unless(self, flag: "_Lanes") -> "_Lanes":
         """By a mask, since a `select` may become a branch, which the CPU could not predict."""

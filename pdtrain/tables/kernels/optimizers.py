@@ -6,10 +6,12 @@ The last two words of an Adam's state are beta1 and beta2 to the power of the ne
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from pdtrain.core.builtin import rules
+from pdtrain.core.intrinsics.floatwise import dot, floatwise
 from pdtrain.core.intrinsics.pointers import Pointer, advance
 from pdtrain.core.jit import inline
 from pdtrain.tables.memory.layout import Struct
@@ -29,9 +31,16 @@ def flushed(value: np.float32) -> np.float32:
 @inline
 def clipped(part: Struct, weight: np.float32) -> np.float32:
     """Keep a weight within its bounds, unless it is not finite: divergence must stay visible."""
-    if part.bounded and abs(weight) < np.inf:
+    if abs(weight) < np.inf:
         weight = min(max(weight, part.low), part.high)
     return flushed(weight)
+
+
+@floatwise
+def _descend(weight: Any, gradient: Any, step: Any, low: Any, high: Any, tiny: Any) -> Any:
+    """`clipped(part, weight - step * gradient)`, for several weights at a time."""
+    moved = (weight - step * gradient).clamped(low, high)
+    return moved.or_zero_unless(abs(moved) >= tiny)
 
 
 @inline
@@ -47,21 +56,17 @@ def ftrl_weight(part: Struct, z: np.float32, squares: np.float32, lr: np.float32
 def adagrad(
     part: Struct, n: int, weights: Pointer, gradient: Pointer, lr: np.float32, show: np.float32
 ) -> None:
-    state, squares = advance(weights, n), ZERO
-    for i in range(n):
-        squares += gradient[i] * gradient[i]
-    state[0] = flushed(state[0] + squares / np.float32(n))
+    state = advance(weights, n)
+    state[0] = flushed(state[0] + dot(n, gradient, gradient) / np.float32(n))
     step = lr / np.sqrt(part.initial_g2sum + state[0])
-    for i in range(n):
-        weights[i] = clipped(part, weights[i] - step * gradient[i])
+    _descend(n, (weights, gradient, step, part.low, part.high, TINY))
 
 
 @inline
 def sgd(
     part: Struct, n: int, weights: Pointer, gradient: Pointer, lr: np.float32, show: np.float32
 ) -> None:
-    for i in range(n):
-        weights[i] = clipped(part, weights[i] - lr * gradient[i])
+    _descend(n, (weights, gradient, lr, part.low, part.high, TINY))
 
 
 @inline

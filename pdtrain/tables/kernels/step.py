@@ -36,6 +36,7 @@ from pdtrain.tables.memory.layout import (
 from pdtrain.tables.packed_rows import HEADER_WORDS, finish, parts_of, read_header
 
 CHANCE_SEED = np.uint64(0xA4093822299F31D0)  # keeps admission's draws apart from initial values
+_INDEX_LOOKAHEAD = 64  # that loop does so little for a key that fewer would not hide a miss
 
 
 @kernel
@@ -62,13 +63,15 @@ def pull(
         raise ValueError("the rows do not fit")
     counts, weights = row_of(out, at + HEADER_WORDS), row_of(out, leading)
     has_vector = cast_to(row_of(out, flags), np.int8)
-    for i in range(n + LOOKAHEAD):
+    for i in range(n + _INDEX_LOOKAHEAD):
         if i < n:
             hashed = hash_of(meta, keys[i])
             prefetch(row_of(index, home_of(meta, hashed)))
             places[i] = hashed
-        if i >= LOOKAHEAD:
-            places[i - LOOKAHEAD] = candidate(meta, index, places[i - LOOKAHEAD] & 0xFFFFFFFF)
+        if i >= _INDEX_LOOKAHEAD:
+            earlier = i - _INDEX_LOOKAHEAD
+            places[earlier] = row = candidate(meta, index, places[earlier] & 0xFFFFFFFF)
+            prefetch(row_of(headers, max(0, row)))
     embed_w = COUNTERS + 2 * meta.counter_words
     for i in range(n):
         prefetch(row_of(headers, max(0, places[min(i + LOOKAHEAD, n - 1)])))

@@ -57,7 +57,7 @@ _RULE_SETTINGS = dict.fromkeys(
 # `weights` (0 for a part that the rows lack) are weights, and the first `signed_words` may be
 # negative. A field with the name of a rule's recipe key gets that key's value.
 PART = _struct(
-    int64="rule weights words signed_words show_scale bounded",
+    int64="rule weights words signed_words show_scale",
     float32=" ".join([*_RULE_SETTINGS, "low", "high", "initial_range"]),
 )
 # A table's metadata: its sizes, version and admission settings. Kernels get it as an array of one.
@@ -137,8 +137,7 @@ def parts_of(spec: schema.Table) -> Parts:
         part["signed_words"] = weights * (1 + SPARSE_RULES[str(rule.name)].signed_arrays)
         part["weights"], part["words"] = weights, weights + state_words(rule, weights)
         part["initial_range"] = initial_range or 0
-        if rule.weight_bounds:
-            part["bounded"], (part["low"], part["high"]) = 1, rule.weight_bounds
+        part["low"], part["high"] = rule.weight_bounds or (-np.inf, np.inf)
     return parts
 
 
