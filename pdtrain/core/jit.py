@@ -52,7 +52,11 @@ class Kernel:
                 parameters = inspect.signature(self.py_func, eval_str=True).parameters.values()
                 signature = tuple(_numba_type(parameter.annotation) for parameter in parameters)
                 with _cache_for(self.py_func) as cache:
-                    self._compiled = numba.njit([signature], cache=cache, **_OPTIONS)(self.py_func)
+                    compiled = numba.njit([signature], cache=cache, **_OPTIONS)(self.py_func)
+                # numba keeps the LLVM code to link it into callers, which a kernel never has. All
+                # kernels' together would take 8 MiB in every node.
+                compiled.overloads[signature].library._shared_module = None
+                self._compiled = compiled
         assert self._compiled is not None
         return self._compiled
 
