@@ -8,7 +8,7 @@ import numpy as np
 
 from pdtrain.core.arrays import F32
 from pdtrain.core.errors import InputError, import_extra
-from pdtrain.models.layers import dense, experts, sparse, towers
+from pdtrain.models.layers import cross, dense, experts, pairwise_dots, sparse, towers
 from pdtrain.models.layers.embedding_spec import EmbeddingSpec
 from pdtrain.models.layers.graph import Layer
 from pdtrain.models.layers.histories.unpooled import Unpooled
@@ -286,15 +286,16 @@ def _concat(layer: dense.Concat, build: _Builder, *inputs: str) -> str:
 
 
 @_emit.register
-def _cross(layer: dense.Cross, build: _Builder, first: str, mixed: str, last: str) -> str:
+def _cross(layer: cross.Cross, build: _Builder, first: str, mixed: str, last: str) -> str:
     return build.node("Add", build.node("Mul", first, mixed), last)
 
 
 @_emit.register
-def _pairwise_dots(layer: dense.PairwiseDots, build: _Builder, x: str) -> str:
+def _pairwise_dots(layer: pairwise_dots.PairwiseDots, build: _Builder, x: str) -> str:
     vectors = build.node("Reshape", x, [-1, layer.vectors, layer.dim])
     square = build.node("MatMul", vectors, build.node("Transpose", vectors, perm=[0, 2, 1]))
-    return build.node("Gather", build.node("Flatten", square), layer.pairs, axis=1)
+    pairs = np.ravel_multi_index(np.triu_indices(layer.vectors, 1), (layer.vectors,) * 2)
+    return build.node("Gather", build.node("Flatten", square), pairs, axis=1)
 
 
 @_emit.register

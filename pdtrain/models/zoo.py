@@ -7,7 +7,7 @@ outputs returns such layers for each, by name.
 from collections.abc import Sequence
 
 from pdtrain.core.errors import import_extra
-from pdtrain.models.layers.dense import BatchNormRelu, Concat, Cross, Dropout, Linear, PairwiseDots
+from pdtrain.models.layers.dense import BatchNormRelu, Concat, Dropout, Linear
 from pdtrain.models.layers.embedding_spec import embedding_specs
 from pdtrain.models.layers.first_order_head import FirstOrderHead
 from pdtrain.models.layers.graph import Layer, topological_order
@@ -52,6 +52,8 @@ def deepfm(recipe: Recipe) -> list[Layer]:
 
 
 def dcn_v2(recipe: Recipe) -> list[Layer]:
+    from pdtrain.models.layers.cross import Cross
+
     model = recipe.model
     first = Embeddings(recipe, with_dense=True)
     last: Layer = first
@@ -65,6 +67,8 @@ def dcn_v2(recipe: Recipe) -> list[Layer]:
 
 
 def dlrm(recipe: Recipe) -> list[Layer]:
+    from pdtrain.models.layers.pairwise_dots import PairwiseDots
+
     embeddings = Embeddings(recipe, with_dense=False)
     dim, bottom = embeddings.specs[0].width, recipe.model.bottom
     if not recipe.data.dense_width:

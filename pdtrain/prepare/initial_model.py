@@ -17,7 +17,6 @@ from pdtrain.job.catalog import SaveReason
 from pdtrain.job.spec import Origin
 from pdtrain.models.network import Network
 from pdtrain.prepare.carry.inputs import describe_changes, warn_of_early_effects
-from pdtrain.prepare.carry.layers import carry_layers
 from pdtrain.prepare.prepared import Say
 from pdtrain.prepare.source import checked_against, origin_of
 from pdtrain.recipe.schema import Recipe
@@ -69,6 +68,8 @@ def from_earlier_job(
     recipe, old = checked_against(asked, source, say, only_tables=only_tables), source.recipe
     dense, step, scaling = _new_dense(recipe), 0, {}
     if not only_tables:
+        from pdtrain.prepare.carry.layers import carry_layers  # with the kernels of every layer
+
         carry_layers(source, recipe, dense_layout(recipe), dense)
         step, scaling = source.manifest.step, source.manifest.scaling.by_input(old.data)
     say(f"from {source.location}")

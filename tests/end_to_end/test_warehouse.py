@@ -49,7 +49,7 @@ def test_a_job_keeps_to_its_version_of_a_delta_table_on_s3(site):
     check_pinned_version(site, "s3://bucket/lake/table", options)
 
 
-@pytest.mark.parametrize("reader", ["direct", pytest.param("indexed", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("reader", ["direct", "indexed"])
 @pytest.mark.slow
 def test_the_first_recipe_resumes_a_job_that_skips_a_file_which_is_gone(site, reader):
     (site.path / "days").mkdir()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pdtrain.core.arrays import F32, F32In, F32x2, F32x2In, I32In
+from pdtrain.core.arrays import F32, F32In, F32x2, F32x2In
 from pdtrain.core.intrinsics.floatwise import add_floats, floatwise
 from pdtrain.core.intrinsics.pointers import row_of
 from pdtrain.core.jit import kernel
@@ -15,7 +15,6 @@ from pdtrain.models.layers.graph import EMPTY, Layer, Parameter, PassContext, Sc
 # Smaller gradients are flushed to zero, so that their products cannot be denormal.
 TINY = np.float32(1e-18)
 _ZERO, _ONE = np.float32(0), np.float32(1)
-_NO_COLUMN = -1
 # By a product, or LLVM would store only the zeros, under a mask, which is slow on AMD's CPUs.
 _through_relu = floatwise(
     lambda value, active, zero, one, tiny: (
@@ -178,70 +177,3 @@ class Concat(Layer):
                 part[...] = gradient[:, start : start + x.gradient_width]
                 x.add_gradient(part)
             start += x.width
-
-
-class Cross(Layer):
-    """The cross layer of DCN-v2: first × mixed + last, element by element."""
-
-    def __init__(self, name: str, first: Layer, mixed: Layer, last: Layer) -> None:
-        super().__init__(name, [first, mixed, last], first.width)
-        self._input_gradients = [ScratchMatrix(x.gradient_width) for x in self.inputs]
-
-    def forward(self, context: PassContext) -> F32x2:
-        first, mixed, last = (x.output for x in self.inputs)
-        output = np.multiply(first, mixed, out=self._output.rows(len(first)))
-        output += last
-        return output
-
-    def backward(self, context: PassContext, gradient: F32x2) -> None:
-        first, mixed, _ = (x.output for x in self.inputs)
-        factors = (mixed, first, None)
-        for x, factor, scratch in zip(self.inputs, factors, self._input_gradients, strict=True):
-            if x.gradient_width:
-                part = scratch.rows(len(gradient))
-                if factor is None:
-                    part[...] = gradient[:, : x.gradient_width]
-                else:
-                    np.multiply(
-                        gradient[:, : x.gradient_width], factor[:, : x.gradient_width], out=part
-                    )
-                x.add_gradient(part)
-
-
-class PairwiseDots(Layer):
-    """Reads its input as vectors of length `dim`, and gives the dot product of each pair."""
-
-    def __init__(self, name: str, x: Layer, dim: int) -> None:
-        self.dim, self.vectors = dim, x.width // dim
-        rows, columns = np.triu_indices(self.vectors, 1)
-        super().__init__(name, [x], len(rows))
-        # Each pair's place in the flat square of all products, and each place's pair.
-        self.pairs = rows * self.vectors + columns
-        pair_at = np.full((self.vectors, self.vectors), _NO_COLUMN, np.int32)
-        pair_at[rows, columns] = pair_at[columns, rows] = range(len(rows))
-        self._places, self._pair_at = self.pairs.astype(np.int32), pair_at.ravel()
-        self._square, self._input_gradient = ScratchMatrix(self.vectors**2), ScratchMatrix(x.width)
-
-    def forward(self, context: PassContext) -> F32x2:
-        rows = len(context.batch)
-        x, square = self.inputs[0].output.reshape(rows, -1, self.dim), self._square.rows(rows)
-        context.multiply(x, x.transpose(0, 2, 1), square.reshape(rows, self.vectors, -1))
-        _take_columns(square, self._places, output := self._output.rows(rows))
-        return output
-
-    def backward(self, context: PassContext, gradient: F32x2) -> None:
-        rows = len(gradient)
-        square, result = self._square.rows(rows), self._input_gradient.rows(rows)
-        _take_columns(gradient, self._pair_at, square)
-        x = self.inputs[0].output.reshape(rows, -1, self.dim)
-        context.multiply(square.reshape(rows, self.vectors, -1), x, result.reshape(x.shape))
-        self.inputs[0].add_gradient(result)
-
-
-@kernel
-def _take_columns(x: F32x2In, columns: I32In, output: F32x2) -> None:
-    """output = x[:, columns], with zeros for `_NO_COLUMN`."""
-    for row in range(len(x)):
-        for at in range(len(columns)):
-            column = columns[at]
-            output[row, at] = _ZERO if column == _NO_COLUMN else x[row, np.uint64(column)]

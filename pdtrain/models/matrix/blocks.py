@@ -55,7 +55,7 @@ def corner(matrix: Matrix, row: int, column: int) -> Matrix:
 
 
 @inline
-def _pack(source: Matrix, rows: int, columns: int, target: int, step: int) -> None:
+def pack(source: Matrix, rows: int, columns: int, target: int, step: int) -> None:
     """Copy a matrix to where its columns are adjacent, and its rows `step` bytes apart."""
     address, down, across = source
     done_rows = done_columns = 0
@@ -171,7 +171,7 @@ def multiply_blocks(
                     _pack_panels(left, height, levels, copy_of_a)
                     left, panel_step = (copy_of_a, FLOAT, FLOAT * PANEL_WIDTH), _PANEL_STEP
                 elif a[1] % _CROWDED == 0 and columns > 4 * TILE_COLUMNS:
-                    _pack(left, height, levels, copy_of_a, _ROW_STEP)
+                    pack(left, height, levels, copy_of_a, _ROW_STEP)
                     left, panel_step = (copy_of_a, _ROW_STEP, FLOAT), TILE_ROWS * _ROW_STEP
                 for column in range(first_column, end_column, TILE_COLUMNS):
                     width = min(TILE_COLUMNS, end_column - column)
@@ -181,7 +181,7 @@ def multiply_blocks(
                     if reads_b_in_place and width == TILE_COLUMNS:
                         right = source[0], source[1]
                     elif row == 0 and column >= first_column + packed:
-                        _pack(source, levels, width, right[0], b_step)
+                        pack(source, levels, width, right[0], b_step)
                     start = bias + FLOAT * column if bias else workspace + _ZEROS_AT, 0
                     start = (to[0], to[1]) if level else start
                     _tiles(left, panel_step, right, start, to, (height, levels, width), floor_here)

@@ -14,8 +14,10 @@ from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.arrays import I64, F32x2
 from pdtrain.core.dense_layout import DenseLayout
 from pdtrain.core.errors import InputError
-from pdtrain.models.layers.dense import Concat, Cross, Linear, PairwiseDots
+from pdtrain.models.layers.cross import Cross
+from pdtrain.models.layers.dense import Concat, Linear
 from pdtrain.models.layers.graph import Layer
+from pdtrain.models.layers.pairwise_dots import PairwiseDots
 from pdtrain.models.layers.sparse import DenseColumns, DenseInputs, Embeddings
 from pdtrain.models.objectives.objective import LOGITS
 from pdtrain.models.zoo import build_model, layers_of
