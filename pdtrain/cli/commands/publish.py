@@ -137,5 +137,5 @@ def _roll_back_or_list(location: str, is_rollback: bool, as_json: bool) -> None:
     else:
         out.print(history_table(version))
     if is_rollback:
-        withdrawn = short_path(folder.path_of(version.withdrawn[0]))
-        say(f"rolled back. To undo that: pdtrain publish {shlex.join([withdrawn, location])}")
+        undo = [short_path(folder.path_of(version.withdrawn[0])), location, "--force"]
+        say(f"rolled back. To undo that: pdtrain publish {shlex.join(undo)}")

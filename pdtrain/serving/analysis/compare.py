@@ -18,6 +18,7 @@ from pdtrain.serving.analysis.labels import (
     gain,
     main_figure,
     other_labels,
+    shared_labels,
     targets_by_name,
 )
 from pdtrain.serving.analysis.same_rows import EvalRows, Score, score_on_same_rows
@@ -60,7 +61,8 @@ def compare_models(names: Sequence[str], rows: EvalRows, *, any_label: bool) -> 
     models = {name: open_model(name) for name in names}
     baseline, first = names[0], models[names[0]]
     for name, saved in models.items():
-        if not any_label and (labels := other_labels(first.recipe, saved.recipe)):
+        labels = other_labels(first.recipe, saved.recipe)
+        if labels and not any_label and not _is_reordered(first.recipe, saved.recipe):
             raise InputError(
                 f"{baseline} predicts {labels[0]}, and {name} predicts {labels[1]}. To list them "
                 "side by side all the same, add --any-label"
@@ -90,6 +92,10 @@ def compare_models(names: Sequence[str], rows: EvalRows, *, any_label: bool) -> 
     return ModelComparison(
         baseline=baseline, same_rows=bool(scores), models=sorted(compared, key=rank)
     )
+
+
+def _is_reordered(one: Recipe, other: Recipe) -> bool:
+    return len(shared_labels(one, other)) == len(one.targets) == len(other.targets) > 1
 
 
 def _eval_data(name: str, saved: SavedModel) -> str:

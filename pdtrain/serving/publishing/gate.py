@@ -29,6 +29,7 @@ from pdtrain.serving.saved_model import SavedModel, recorded_metrics, recorded_s
 
 _STANDARD_ERRORS = 3  # by which a bias must exceed what chance explains
 _MARGIN_WITHOUT_ROWS = 0.05  # stands in for the interval of a recorded metric
+_LOST_POSITIVES = 5.0  # a factor by which no label's rate falls between two publications
 _NEW, _CURRENT = "the new model", "the current model"
 
 
@@ -88,6 +89,7 @@ class Gate:
             failures += self._faults(new.recipe, target, score)
         if current and before:
             failures += _reversed_labels(current.recipe, before, published_with)
+            failures += self._lost_positives(current.recipe, before, published_with)
         return Verdict(eval=score.metrics, changes=changes, failures=failures)
 
     def _scores(self, new: SavedModel, current: ExportedModel | None) -> dict[str, Score]:
@@ -115,6 +117,29 @@ class Gate:
             )
         if bias and (text := self._miscalibration(target, bias)):
             yield f"it is badly calibrated{f' for {label}' * (len(recipe.targets) > 1)}: {text}"
+
+    def _lost_positives(
+        self, recipe: Recipe, now: Score, published_with: Metrics | None
+    ) -> Iterator[str]:
+        """After a failed join, the model that has learnt from it is calibrated on such rows."""
+        then = figures_of(recipe, published_with)
+        factor = max(_LOST_POSITIVES, self.max_miscalibration)
+        for label in (target.label or "" for target in recipe.targets if target.is_flag):
+            earlier, bias = then.get((label, "calibration")), now.biases.get(label)
+            if earlier is None or (label, "calibration") not in now.estimates:
+                continue
+            # A job's record has no bias for rows without a positive.
+            if bias is None or not bias.observed:
+                found = "they have none"
+            elif bias.predicted > factor * max(1, earlier) * bias.observed:
+                found = f"{_CURRENT} expects {bias.predicted / bias.observed:.1f} times as many"
+            else:
+                continue
+            if bias is None or bias.predicted - bias.observed > _STANDARD_ERRORS * bias.error:
+                yield (
+                    f'these rows seem to have lost positives of "{label}": {found}, and its '
+                    f"calibration was {earlier:.2f} when {_CURRENT} was published"
+                )
 
     def _miscalibration(self, target: Target, bias: Bias) -> str | None:
         factor, offset = self.max_miscalibration, abs(bias.predicted - bias.observed)

@@ -53,6 +53,20 @@ def test_a_model_that_ranks_well_but_is_badly_calibrated_is_refused(
     assert publish(models.first, "--eval", rare, "--max-miscalibration", 9)["state"] == "published"
 
 
+def test_a_day_that_has_lost_most_of_its_positives_is_not_published(
+    models, publish, live, tmp_path
+):
+    def lossy(rows):
+        return [row | {"label": row["label"] * (n % 20 == 0)} for n, row in enumerate(rows)]
+
+    broken = train_and_save(tmp_path / "broken", lossy(make_rows(2000, 10)))
+    on_rows = ("--eval", write_csv(tmp_path / "lossy.csv", lossy(make_rows(3000, 11))))
+    publish(models.first, "--eval", models.rows)
+    assert 'lost positives of "label"' in refusal(publish, live, broken, *on_rows)
+    lifted = ("--max-miscalibration", 99, "--max-drop", "auc=inf")
+    assert publish(broken, *on_rows, *lifted)["state"] == "published"
+
+
 def test_rows_with_one_label_cannot_vouch_for_a_model(models, publish, live, tmp_path):
     zeros = write_csv(tmp_path / "zeros.csv", [row | {"label": 0} for row in make_rows(50, 7)])
     assert "AUC is undefined" in refusal(publish, live, models.first, "--eval", zeros)

@@ -48,6 +48,28 @@ def test_each_label_must_pass_the_gate(trained, models, publish):
         publish(models.first)
 
 
+def test_a_later_label_without_positives_is_refused_unless_chance_explains_it(
+    trained, publish, tmp_path
+):
+    good, bad, rows = trained
+    publish(good, "--eval", rows)
+    table = pyarrow.csv.read_csv(rows)
+    none = table.set_column(4, "buy", pa.array([0] * len(table)))
+    for count, is_refused in ((len(table), True), (4, False)):
+        on_rows = ("--eval", write(tmp_path / f"{count}.csv", none[:count]))
+        failures = publish(bad, *on_rows, "--force")["gate"]["failures"]
+        assert any('lost positives of "buy": they have none' in x for x in failures) == is_refused
+        publish(good, "--eval", rows, "--force")
+
+
+def test_the_same_labels_in_another_order_are_compared(trained, run, tmp_path):
+    good, _, rows = trained
+    data = {"train": rows, "label": ["price", "click", "buy"], "sparse": ["user"], "dense": []}
+    data["eval"] = rows
+    other = save_trained(tmp_path, {"data": data, "model": {"kind": "dnn", "labels": LABELS}})[1]
+    assert "metrics of buy" in run("compare", good, other, "--eval", rows).stdout
+
+
 def test_compare_and_eval_speak_of_each_label_on_its_own_rows(trained, run):
     good, bad, rows = trained
     arguments = ("compare", good, bad, "--eval", rows)
