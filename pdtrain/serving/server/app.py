@@ -194,7 +194,8 @@ def _decode(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
     try:
         return decoder.decode(body)
     except msgspec.ValidationError as error:
-        raise InputError(f"the JSON is not a request: {str(error)[:300]}") from None
+        shape = '; a request is {"rows": [{column: value, …}, …]}' * (decoder is _PREDICT_REQUEST)
+        raise InputError(f"the JSON is not a request: {str(error)[:300]}{shape}") from None
     except msgspec.DecodeError as error:
         hint = "; JSON has no NaN, so send null" * (b"NaN" in body)
         raise InputError(f"the body is not valid JSON: {error}{hint}") from None

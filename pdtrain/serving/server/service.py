@@ -73,8 +73,10 @@ class ModelService:
     def follow(self, stopped: threading.Event) -> None:
         """Refresh the model until stopped. Nothing that goes wrong ends this."""
         figures, trouble, pause, next_news = self.figures, "", 0.0, 0.0
+        announced = self.model.saved
         while not stopped.wait(pause):
             began, before, pause = time.monotonic(), self.model.saved, _LOOK_SECONDS
+            step_before = self.model.step
             try:
                 self.model.refresh()
             except Exception as error:
@@ -86,9 +88,12 @@ class ModelService:
                     self._say(f"cannot update, and serving step {self.model.step:,} on: {reason}")
                     trouble, next_news = reason, began + _NEWS_SECONDS
             else:
-                if trouble or (self.model.saved is not before and began > next_news):
+                # A job may save every second, but each publication and restore is news.
+                is_routine = isinstance(before, Checkpoint) and self.model.step >= step_before
+                is_due = began > next_news or not is_routine
+                if trouble or (self.model.saved is not announced and is_due):
                     self._say(f"serving step {self.model.step:,}")
-                    trouble, next_news = "", began + _NEWS_SECONDS
+                    trouble, announced, next_news = "", self.model.saved, began + _NEWS_SECONDS
             figures.is_stale = bool(trouble)
             if self.model.saved is not before:
                 figures.updates, self._taken_up_at = figures.updates + 1, time.time()

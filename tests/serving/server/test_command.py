@@ -68,6 +68,17 @@ def test_a_lying_oversized_or_slow_request_is_refused_while_others_are_answered(
     assert served.command.output.endswith(f":{served.port}\n")  # no flood can fill a log
 
 
+def test_a_client_that_offers_http_2_is_answered_in_http_1(served):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMA"}
+    expected = served.request("POST", "/predict", BODY)
+    assert expected[0] == 200
+    for body in (BODY, iter([BODY[:9], BODY[9:]])):
+        assert served.request("POST", "/predict", body, offer) == expected
+    head = "".join(f"{name}: {value}\r\n" for name, value in (served.headers | offer).items())
+    whole = f"POST /predict HTTP/1.1\r\n{head}Content-Length: {len(BODY)}\r\n\r\n".encode() + BODY
+    assert answer_on(served.begin(whole)) == (200, json.loads(expected[1]))
+
+
 def refuses_connections(port):
     with socket.socket() as connection:
         return connection.connect_ex(("127.0.0.1", port)) != 0

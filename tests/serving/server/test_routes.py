@@ -82,6 +82,7 @@ def test_requests_that_come_together_are_scored_together_and_keep_their_own_answ
         (b'{"rows": [{"age": 1e999}]}', 400, "out of range"),
         ([ROW], 400, "Expected `object`, got `array`"),
         ({"instances": [ROW]}, 400, "unknown field `instances`"),
+        (ROW, 400, 'a request is {"rows": [{'),
         ({"shared": ROW}, 400, 'send either "rows"'),
         ({"rows": [ROW, 7]}, 400, "$.rows[1]"),
         (
@@ -240,3 +241,17 @@ def test_a_follower_serves_on_through_a_damaged_delta_and_an_absent_job(replay, 
         stopped.set()
         follower.join()
     assert ["is damaged" in server.said[0], server.said[1]] == [True, "serving step 60"]
+
+
+def test_a_follower_tells_at_once_of_a_restore_and_seldom_of_newer_steps(replay):
+    server, stopped = InProcess(pdtrain.load(replay.path)), threading.Event()
+    follower = threading.Thread(target=server.service.follow, args=[stopped])
+    follower.start()
+    try:
+        for updates, number in enumerate((3, 4, 2), 1):
+            replay.move_head(number)
+            until(lambda wanted=updates: server.service.figures.updates == wanted)
+    finally:
+        stopped.set()
+        follower.join()
+    assert server.said == ["serving step 30", "serving step 20"]
