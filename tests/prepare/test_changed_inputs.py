@@ -57,6 +57,16 @@ def inputs(job):
     return data.dense, data.slots
 
 
+def test_a_bare_star_does_not_bring_in_what_the_source_left_out(site):
+    source = as_if_trained(site, "few", data__dense=["price"], data__sparse=["user"])
+    for name, sparse, slots in (
+        ("star", ["*", "city"], ["user", "city"]),
+        ("pattern", ["*", "it*"], ["user", "item"]),
+    ):
+        prepare(site, name, source, **WIDER, data__dense=["price"], data__sparse=sparse)
+        assert inputs(site.job(name)) == (["price"], slots)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_new_inputs_of_every_sort_start_without_effect_and_can_go_again(site, kind):
     model = {"model__kind": kind.split()[0], **KINDS[kind]}

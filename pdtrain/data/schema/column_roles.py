@@ -11,7 +11,12 @@ from pdtrain.data.formats.column_names import ColumnIndex, find_column, list_nam
 from pdtrain.data.formats.known_formats import FORMATS, is_tabular
 from pdtrain.data.io.natural_sort import natural_sorted
 from pdtrain.data.parse.key_rule import without_zero_fraction
-from pdtrain.data.schema.earlier_columns import inputs_of, not_ignored, with_gained_columns
+from pdtrain.data.schema.earlier_columns import (
+    inputs_of,
+    left_out_by,
+    not_ignored,
+    with_gained_columns,
+)
 from pdtrain.data.schema.guess_columns import guess_label, guess_role
 from pdtrain.data.schema.sample import Sample
 from pdtrain.data.schema.unread_columns import SAVED_INDEX, is_saved_index
@@ -24,9 +29,10 @@ MAX_CROSS_PARTS = 8
 class _ColumnFinder:
     """Looks up the recipe's names among the data's columns, and collects what is wrong."""
 
-    def __init__(self, columns: ColumnIndex, choices: ColumnIndex) -> None:
+    def __init__(self, columns: ColumnIndex, choices: ColumnIndex, left_out: list[str]) -> None:
         self._columns = columns
         self._choices = choices  # what patterns and inference may choose from
+        self.left_out = self.indexes(left_out)  # by an earlier model: "*" does not bring them in
         self.problems: list[Problem] = []
 
     def index(self, recipe_key: str, name: str) -> int | None:
@@ -66,7 +72,8 @@ class _ColumnFinder:
         names = []
         for pattern in patterns:
             if not self._columns.find(pattern) and (matched := self.matching(pattern)):
-                names += self.without(matched, taken | self.indexes(patterns))
+                left_out = self.left_out if pattern == "*" and recipe_key != "ignore" else set()
+                names += self.without(matched, taken | left_out | self.indexes(patterns))
             elif self.index(recipe_key, pattern) is not None:
                 names.append(pattern)
         return list({min(self.indexes([name]), default=name): name for name in names}.values())
@@ -97,7 +104,9 @@ def resolve_roles(
     if earlier is None:
         notices += [f'leaving out "{n}": {SAVED_INDEX}' for n in indexes if n not in data.ignore]
     choices = ColumnIndex([name for name in offered if needed.find(name)], exact=spec.names_in_rows)
-    finder = _ColumnFinder(ColumnIndex(names, exact=spec.names_in_rows), choices)
+    finder = _ColumnFinder(
+        ColumnIndex(names, exact=spec.names_in_rows), choices, left_out_by(earlier)
+    )
     if spec.names_in_rows and (new := [name for name in names if not choices.find(name)]):
         notices.append(f"ignoring the new column(s) {', '.join(new)}")
 
@@ -160,7 +169,7 @@ def _resolve_inputs(
         if data.sparse is not None:
             sparse = finder.without(finder.expand("sparse", data.sparse, taken), ignored)
         else:
-            sparse = finder.rest(taken | finder.indexes(data.buckets))
+            sparse = finder.rest(taken | finder.left_out | finder.indexes(data.buckets))
             if FORMATS[sample.layout.format].has_values:
                 sparse = [name for name in sparse if guess_role(sample, name).role == "sparse"]
     elif earlier:

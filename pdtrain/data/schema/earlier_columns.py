@@ -16,6 +16,14 @@ def not_ignored(data: Data, names: list[str]) -> list[str]:
     return [name for name in names if name not in ignored]
 
 
+def left_out_by(earlier: Data | None) -> list[str]:
+    """Return the columns for which the earlier model had no use, without a word in its recipe."""
+    if earlier is None:
+        return []
+    taken = ColumnIndex([*inputs_of(earlier), *earlier.labels, earlier.weight or ""])
+    return [name for name in not_ignored(earlier, earlier.columns or []) if not taken.find(name)]
+
+
 def with_gained_columns(stored: list[str], own: list[str], used: list[str]) -> list[str]:
     """If a model gains a column, return the files' own, without new ones that it does not use."""
     before, now = ColumnIndex(stored), ColumnIndex(own)
