@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from pdtrain.core.builtin.models import MODELS
+from pdtrain.core.data_warning import warn
 from pdtrain.core.errors import Problem, did_you_mean
 from pdtrain.data.formats.column_names import list_names
+from pdtrain.data.formats.known_formats import is_tabular
 from pdtrain.data.parse.key_rule import namespace_of
 from pdtrain.recipe.schema import Recipe
 
@@ -46,6 +48,25 @@ def namespace_notices(recipe: Recipe) -> Iterator[str]:
                 f'{slot} = "{wanted}" to data.namespaces'
                 for slot in embedding.slots
                 if namespace_of(data, slot) != wanted
+            )
+
+
+def warn_of_single_ids(recipe: Recipe) -> None:
+    """In text, a history that is not in `data.lists` is read as one id for each cell."""
+    data = recipe.data
+    uses = {
+        f"model.embeddings.{name}": embedding.slots
+        for name, embedding in recipe.model.embeddings.items()
+        if embedding.max_length or embedding.pooling in ("attention", "none")
+    }
+    uses["data.exclude"] = [data.exclude] if data.exclude else []
+    for key, slots in uses.items() if is_tabular(data.format or "csv") else ():
+        if slots and all(s in (data.sparse or ()) and s not in (data.lists or ()) for s in slots):
+            warn(
+                "not_a_list",
+                slots[0],
+                f'{key} is for lists, but each cell of "{slots[0]}" is read as one id. Say what '
+                f'separates its ids, as in data.lists = {{ "{slots[0]}" = "|" }}',
             )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pdtrain.check.histories import namespace_notices
+from pdtrain.check.histories import namespace_notices, warn_of_single_ids
 from pdtrain.check.host import check_descriptors
 from pdtrain.check.labels import resolve_labels, stopping_problems
 from pdtrain.check.metrics import metrics_problems
@@ -61,6 +61,7 @@ def check_recipe(recipe: Recipe, earlier: Recipe | None = None) -> CheckedRecipe
     notices += [*namespace_notices(recipe), *check_items(recipe)]
     check_descriptors(recipe)
     warn_of_overlap(recipe.data)
+    warn_of_single_ids(recipe)
     recipe = replace(recipe, train=replace(recipe.train, lanes=recipe.lanes))
     if recipe.model.kind == "torch":
         _try_on_first_rows(recipe)

@@ -32,8 +32,9 @@ def with_vectors(
                 chunk[name][is_known] = values[places[is_known]]
         yield chunk
     own = int(has_vector.sum())
+    added = len(has_vector) - own
     say(
-        f"table {vectors.table}: {len(has_vector) - own:,} pretrained vectors"
+        f"table {vectors.table}: {added:,} pretrained vector{'s' * (added != 1)}"
         + f"; {own:,} more ids keep the vector that the model has" * (own > 0)
     )
 

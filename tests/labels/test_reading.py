@@ -93,7 +93,8 @@ def test_a_conversion_without_its_click_is_a_bad_row_under_esmm_alone(tmp_path, 
     batch = in_order(checked(path, "data.max_bad_rows=3", kind="esmm", **two), path)
     assert rows_of(batch) == [[0, 1, 1], [2, 0, 0], [5, 1, 0]]
     unclicked, missing, invalid = (row.reason for row in batch.bad)
-    assert 'Set "click" to 1 in such rows, or use model.kind = "mmoe"' in unclicked
+    assert "comes first, list it first" in unclicked
+    assert 'set "click" to 1 in such rows, or use model.kind = "mmoe"' in unclicked
     assert missing == 'column "buy": the label is missing, although "click" is 1'
     assert '"7" is not a valid label' in invalid and "[model.labels.buy]" in invalid
     batch = in_order(checked(path, "data.max_bad_rows=3", **two), path)

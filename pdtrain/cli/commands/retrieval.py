@@ -47,6 +47,7 @@ def retrieve(
     max_bad_rows: MaxBadRows = None,
 ) -> None:
     """Write each row's best items, by a two_tower model."""
+    from pdtrain.data.input.items import other_naming_column
     from pdtrain.recipe.towers import require_towers
     from pdtrain.serving.retrieval.outputs import InputRows, retrieve_lines
     from pdtrain.serving.retrieval.ranker import Ranker
@@ -57,6 +58,11 @@ def retrieve(
     with writing_lines("retrieve", output, has_text=True) as (watcher, write):
         watcher.begin("embedding the items")
         ranker = read_model(checkpoint, lambda saved: Ranker(saved, items, exclude))
+        if column := other_naming_column(ranker.recipe):
+            say(
+                f'items are named by the first column of --items, "{column}". For their ids, put '
+                f'"{ranker.recipe.model.item[0]}" first'
+            )
         watcher.begin("retrieve")
         write(retrieve_lines(ranker, InputRows(files, keep or [], max_bad_rows, watcher), top))
     if watcher.bad_rows:

@@ -11,13 +11,14 @@ from pdtrain.core.arrays import U64
 from pdtrain.core.batch import BadRow, Batch
 from pdtrain.core.data_warning import warn
 from pdtrain.core.errors import InputError
-from pdtrain.data.formats.column_names import numbered_columns
+from pdtrain.data.formats.column_names import ColumnIndex, numbered_columns
 from pdtrain.data.formats.detect import layout_of
 from pdtrain.data.formats.known_formats import is_tabular
 from pdtrain.data.input.batches import concatenate, reorder
 from pdtrain.data.input.sequential import expand_inputs, read_batches
 from pdtrain.data.input.tower_inputs import TowerInputs
 from pdtrain.data.input.window_rows import WindowRows
+from pdtrain.data.io.file_layout import FileLayout
 from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.text_reader import open_text
 from pdtrain.data.parse.key_rule import namespace_of
@@ -77,13 +78,27 @@ def read_items(inputs: TowerInputs) -> Iterator[Items]:
         raise InputError(f"there are no items in {', '.join(paths[:3])}")
 
 
-def _with_own_columns(data: Data, paths: list[str]) -> Data:
-    """JSON Lines of items have keys of their own, and a bare list of ids has no header."""
+def other_naming_column(recipe: Recipe) -> str | None:
+    """Return the first column of `data.items`, which names them, unless that holds their ids."""
+    layout = _first_layout(recipe.data, as_list(recipe.data.items))
+    if layout is None or layout.own_columns == numbered_columns(len(layout.own_columns)):
+        return None
+    first = layout.own_columns[0]
+    return None if ColumnIndex([first]).find(recipe.model.item[0]) else first
+
+
+def _first_layout(data: Data, paths: list[str]) -> FileLayout | None:
     first = next(iter(expand_inputs(paths)), "")
     if isinstance(first, str) or not is_tabular(data.format or "csv"):  # a pipe is read only once
-        return data
+        return None
     with open_text(first, data.encoding) as reader:
-        layout = layout_of(reader, replace(data, columns=None))
+        return layout_of(reader, replace(data, columns=None))
+
+
+def _with_own_columns(data: Data, paths: list[str]) -> Data:
+    """JSON Lines of items have keys of their own, and a bare list of ids has no header."""
+    if (layout := _first_layout(data, paths)) is None:
+        return data
     if layout.own_columns == numbered_columns(len(data.input_columns)) == ("c1",):
         return replace(data, columns=data.input_columns)
     return replace(data, columns=list(layout.own_columns)) if layout.format == "jsonl" else data

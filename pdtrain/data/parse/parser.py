@@ -194,8 +194,8 @@ class Parser:
         if fault == Fault.STAGE:
             return (
                 f'it is {shown} where "{before}" is 0, but in a funnel each label needs the one '
-                f'before it in data.label. Set "{before}" to 1 in such rows, or use '
-                'model.kind = "mmoe"'
+                f'before it in data.label. If "{rule.column}" comes first, list it first. '
+                f'Otherwise set "{before}" to 1 in such rows, or use model.kind = "mmoe"'
             )
         if shown is None:
             return "the label is missing" + f', although "{before}" is 1' * bool(before)

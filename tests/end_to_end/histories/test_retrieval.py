@@ -84,6 +84,16 @@ def test_items_may_repeat_and_come_in_any_table_and_any_column_may_be_excluded(s
     assert "match no item" in run("retrieve", "queries.csv", *RANKING[:3], "user").stderr
 
 
+def test_items_that_are_not_named_by_their_ids_draw_a_notice(site):
+    site.items.drop(columns="title").to_csv("by-id.csv", index=False)
+    site.items.to_csv("indexed.csv")
+    by_id, indexed, by_title = (
+        run("retrieve", "queries.csv", "--items", items).stderr
+        for items in ("by-id.csv", "indexed.csv", "items.csv")
+    )
+    assert "first column" not in by_id and 'put "item" first' in indexed and '"title"' in by_title
+
+
 def test_a_column_with_keys_of_its_own_is_excluded_by_its_ids(site):
     site.rows.assign(user="i3").to_csv("third.csv", index=False)
     lines = retrieved("third.csv", *RANKING[:3], "user", "--top", ITEMS)

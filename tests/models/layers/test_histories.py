@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from pdtrain.check.histories import namespace_notices
+from pdtrain.check.histories import namespace_notices, warn_of_single_ids
 from pdtrain.check.model import check_model
 from pdtrain.check.tables import resolve_tables
+from pdtrain.core.data_warning import WarningLog
 from pdtrain.core.errors import RecipeError
 from pdtrain.data.input.batches import reorder
 from pdtrain.models.layers.histories import attention, limit
@@ -156,6 +157,15 @@ def test_a_history_that_cannot_work_is_refused_by_key(recipe, where, text):
     (problem,) = raised.value.problems
     assert problem.where == f"model.embeddings.{where}"
     assert text in problem.text
+
+
+@pytest.mark.parametrize(("lists", "columns"), [({}, ["a", "b"]), ({"a": "|"}, ["b"])])
+def test_a_history_whose_cells_are_read_as_single_ids_draws_a_warning(lists, columns):
+    recipe = make_recipe("dnn", embeddings=histories(), data={"format": "csv", "lists": lists})
+    with WarningLog() as log:
+        warn_of_single_ids(recipe)
+    assert [each.column for each in log.warnings] == columns
+    assert 'data.lists = { "b" = "|" }' in log.warnings[-1].text
 
 
 def test_a_list_that_shares_its_querys_table_but_not_its_keys_gets_a_notice():
