@@ -100,10 +100,11 @@ def too_many_bad_rows(example: str, limit: int, share: float) -> str:
     )
 
 
-def too_many_in_stream(example: str, bad: int, rows: int) -> str:
+def too_many_in_stream(example: str, bad: int, rows: int, *, has_files: bool) -> str:
+    skip = "leave the rest of a file out: `pdtrain checkpoint restore JOB --set data.skip=FILE`"
+    other = skip if has_files else "mend what writes these messages"
     return (
         f"{example}\n{bad:,} of the stream's last {rows:,} rows are bad, which is more than "
         "data.max_bad_share and data.max_bad_rows allow; bad_rows.txt lists them. `pdtrain "
-        "launch` goes on after them. Raise data.max_bad_share, or leave the rest of a file out: "
-        "`pdtrain checkpoint restore JOB --set data.skip=FILE`"
+        f"launch` goes on after them. Raise data.max_bad_share, or {other}"
     )

@@ -33,6 +33,8 @@ def filesystem(url: Location) -> tuple[Any, str]:
     """Return a URL's fsspec file system, and its path there."""
     import fsspec
 
+    if str(url).startswith("kafka://"):
+        raise InputError("only data.train can be a Kafka topic; here, name a file of its messages")
     if str(url).startswith("s3://"):
         import_extra("s3fs", "s3", str(url))
     try:

@@ -32,7 +32,7 @@ from pdtrain.data.io.text_reader import estimate_lines
 from pdtrain.data.schema.guess_columns import RoleGuess
 from pdtrain.data.schema.resolve import sample_training_data
 from pdtrain.data.schema.sample import Sample
-from pdtrain.recipe.data import Data, Names
+from pdtrain.recipe.data import KAFKA, Data, Names
 from pdtrain.recipe.load import Tree, from_tree, load_overrides, merge_trees
 from pdtrain.recipe.schema import Recipe
 
@@ -80,6 +80,13 @@ def propose(
     files: Sequence[str], labels: Sequence[str], folder: Path, overrides: Sequence[str] = ()
 ) -> RecipeProposal:
     """Draft a recipe that is to be saved in `folder`, and check it against the files."""
+    if any(path.startswith(KAFKA) for path in files):
+        raise InputError(
+            "init reads files, and no Kafka topic. Write a recipe whose [data] has train = "
+            f'"{KAFKA}HOST:PORT/TOPIC" and label = "COLUMN": `pdtrain check RECIPE` and `launch` '
+            "settle the rest from its messages. Or give init a file of some messages, one on each "
+            "line, and then put the topic in its recipe's data.train"
+        )
     settings, chosen = load_overrides(overrides), choose_files(files)
     # This also refuses what is no key of a recipe, or no value of that key.
     tree: Tree = {"data": {"train": chosen.train}}

@@ -97,4 +97,4 @@ class RecentBadRows:
         if bad <= max(data.bad_row_limit(rows), _LEAST_BAD_ROWS * bool(data.max_bad_share)):
             return None
         example = max(state.generation.lanes, key=lambda lane: lane.bad_rows).last_bad_row
-        return too_many_in_stream(example, bad, rows)
+        return too_many_in_stream(example, bad, rows, has_files=not data.is_kafka)

@@ -28,6 +28,11 @@ def checked(files, label, folder):
     return check_recipe(load_recipe(folder / "recipe.toml")).recipe
 
 
+def test_a_kafka_topic_is_refused_with_the_recipe_to_write(tmp_path):
+    with pytest.raises(InputError, match='train = "kafka://HOST:PORT/TOPIC"'):
+        write_recipe(["kafka://localhost:1/clicks"], [], tmp_path / "recipe.toml")
+
+
 def test_the_recipe_passes_the_check_and_leaves_out_a_unique_column(tmp_path):
     recipe = checked([table(tmp_path / "shop.csv")], "WON", tmp_path)
     data = recipe.data

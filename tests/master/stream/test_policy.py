@@ -1,5 +1,7 @@
 from types import SimpleNamespace
 
+import pytest
+
 from pdtrain.core.progress import Progress, TaskQueue
 from pdtrain.job.catalog import Catalog, CatalogEntry, StreamPlace
 from pdtrain.master.stream import policy
@@ -56,8 +58,9 @@ def test_a_manual_checkpoint_does_not_keep_the_log_from_being_trimmed():
     assert policy.first_needed_entry(catalog, 3) == 19
 
 
-def test_bad_rows_are_limited_by_their_share_of_the_recent_rows():
-    recipe = from_tree({"data": {"train": "in", "follow": True, "max_bad_share": 0.001}})
+@pytest.mark.parametrize("train", ["in", "kafka://localhost:1/clicks"])
+def test_bad_rows_are_limited_by_their_share_of_the_recent_rows(train):
+    recipe = from_tree({"data": {"train": train, "follow": True, "max_bad_share": 0.001}})
     recent = policy.RecentBadRows()
 
     def excess(good, bad):
@@ -68,5 +71,6 @@ def test_bad_rows_are_limited_by_their_share_of_the_recent_rows():
 
     assert (excess(0, 0), excess(100, 10)) == (None, None)
     assert excess(100, 11).startswith("x.csv:7: why\n11 of the stream's last 111 rows are bad")
+    assert ("data.skip" in excess(100, 11)) == (train == "in")
     assert not any(excess(good, good // 2000) for good in range(10**5, 10**8 + 1, 10**5))
     assert "1,500 of" in excess(10**8, 50_000 + 1000)
