@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pdtrain.check.recipe import check_recipe
 from pdtrain.core.errors import InputError, RecipeError
 from pdtrain.core.progress import Epoch
-from pdtrain.data.input.direct.estimate import changed_since
+from pdtrain.data.input.direct.estimate import changed_since, resized_or_gone
 from pdtrain.data.input.direct.files import skip_override
 from pdtrain.data.input.readers import AnyDataset, open_data
 from pdtrain.data.io.stamp import FileStamp, changed_files, name_files
@@ -101,6 +101,14 @@ def check_data_unchanged(recipe: Recipe, stamps: Sequence[FileStamp], say: Say) 
     if recipe.data.follow:
         return EvalData(0, ())
     if recipe.data.reader == "direct" and (changed := changed_since(stamps, recipe.data)):
+        if lost := resized_or_gone(stamps, recipe.data):
+            what = f"{name_files(lost)} changed since the job was launched"
+            raise JobChanged(
+                what,
+                f"{what}: its size differs, or it is gone. Go on without it: `pdtrain checkpoint "
+                f"restore JOB --set {skip_override(recipe.data, lost)}`. Or train the model on the "
+                "files as they are now, with `pdtrain launch --from` and a new --job-dir",
+            )
         what = f"{name_files(changed)} changed since the job was launched"
         raise JobChanged(
             what,

@@ -132,8 +132,13 @@ class _Stream:
             with WarningLog(self._watch.add):
                 rows = reader.read(task, window, load.previous)
         except UnusableFile as error:
+            if self._topic:  # it has no file to skip
+                raise PdtrainError(str(error)) from None
             advice = _how_to_skip(self._job, self._recipe, error.path)
-            raise PdtrainError(f"{error}\n{advice}") from None
+            raise PdtrainError(
+                f"{error}\n{advice}. A stream learns each name once, so give a repaired copy a "
+                "new name, and go on without this one"
+            ) from None
         if rows.missed:
             self._watch.add_missed(rows.missed, reader.name)
         if task == 0 and len(rows):

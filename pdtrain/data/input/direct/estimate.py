@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pdtrain.data.formats.detect import layout_of
 from pdtrain.data.input.direct.files import expected_footer, is_likely_parquet
 from pdtrain.data.input.direct.splits import even_cuts, usual_split_bytes
@@ -77,6 +79,11 @@ def changed_since(stamps: Sequence[FileStamp], data: Data) -> list[str]:
         or file.size != stamp.size
         or (file.version != stamp.checksum and not data.accept_touched)
     ]
+
+
+def resized_or_gone(stamps: Sequence[FileStamp], data: Data) -> list[str]:
+    """Return the changed files that `data.accept_touched` does not accept."""
+    return changed_since(stamps, replace(data, accept_touched=True))
 
 
 def has_more_text_than(limit: int, paths: Sequence[str], data: Data) -> bool:
