@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from pdtrain.core.errors import Problem, RecipeError
 from pdtrain.data.input.stream.kafka.settings import kafka_problems
+from pdtrain.data.input.stream.start_after import start_problems
 from pdtrain.data.io.listing import full_path
 from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.stores import http
@@ -26,6 +27,8 @@ def as_stream(recipe: Recipe) -> tuple[Recipe, list[str]]:
     if data.is_kafka:
         problems += kafka_problems(data)
         data = _with_message_format(data)
+    elif not problems:
+        problems += start_problems(data)
     if schedule.decay != "none" and schedule.end_step is None:
         text = "a stream has no last step for the decay to end at; name one"
         problems.append(Problem("train.schedule.end_step", text))
@@ -58,12 +61,12 @@ def _with_message_format(data: Data) -> Data:
 
 def with_input_of(stream: Recipe, resolved: Recipe) -> Recipe:
     """Turn the recipe that was resolved on a stream's first entry back into the stream's."""
-    keys = ("train", "skip", "follow", "done_file", "start_after", "kafka")
+    keys = ("train", "skip", "follow", "done_file", "start_after", "skip_learnt", "kafka")
     own = {key: getattr(stream.data, key) for key in keys}
     return replace(resolved, data=replace(resolved.data, **own))
 
 
 def problems_without_follow(recipe: Recipe) -> list[Problem]:
-    keys = () if recipe.data.follow else ("done_file", "start_after", "kafka")
+    keys = () if recipe.data.follow else ("done_file", "start_after", "skip_learnt", "kafka")
     text = "only a stream has this; set data.follow = true, or leave it out"
     return [Problem(f"data.{key}", text) for key in keys if getattr(recipe.data, key)]

@@ -208,7 +208,8 @@ class MasterProcess:
             return ManifestWriteFailed(f"it builds on earlier checkpoints, and {missing}")
         if self._follower:
             lanes = manifest.position.lanes
-            excerpt = self._follower.log.excerpt(entries_learnt(lanes), entries_begun(lanes))
+            start, stop = entries_learnt(lanes), entries_begun(lanes)
+            excerpt = self._follower.excerpt(start, stop, manifest.number, parent)
             manifest = replace(manifest, stream=excerpt)
         try:
             commit_checkpoint(location, manifest)

@@ -13,6 +13,7 @@ from pdtrain.checkpoint.cleanup import remove_checkpoint
 from pdtrain.checkpoint.manifest import CorruptCheckpoint, Manifest, read_manifest
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.errors import InputError, PdtrainError, Problem, RecipeError
+from pdtrain.data.input.stream.entries import LogExcerpt
 from pdtrain.job.catalog import Catalog, CatalogEntry
 from pdtrain.job.directory import JobDir
 from pdtrain.job.home import write_home
@@ -20,6 +21,7 @@ from pdtrain.job.lifecycle import begin_run
 from pdtrain.job.recipe import write_recipe
 from pdtrain.job.record import Ending, Record, read_record, write_record
 from pdtrain.job.spec import JobSpec, checkpoint_at, checkpoints_folder, write_spec
+from pdtrain.job.stream.log import begin_forked_log
 from pdtrain.prepare.create import settle_job, with_initial_model
 from pdtrain.prepare.initial_model import (
     InitialModel,
@@ -49,6 +51,7 @@ class _FreshStart(msgspec.Struct, frozen=True):
     record: Record
     old_folder: str | None  # the old job's `JobSpec.checkpoints`
     discarded: tuple[int, ...]  # its checkpoints, newest first
+    stream: LogExcerpt | None = None  # what the new job's log begins with
 
 
 def can_start_afresh(job: JobDir, spec: JobSpec, catalog: Catalog) -> bool:
@@ -115,7 +118,8 @@ def start_afresh(
         if initial:
             record = with_initial_model(record, job, job, settled, initial, issued)
         discarded = tuple(sorted(old.catalog.entries, reverse=True))
-        start = _FreshStart(settled.spec_with_warnings(), record, spec.checkpoints, discarded)
+        new_spec, stream = settled.spec_with_warnings(), initial.stream if initial else None
+        start = _FreshStart(new_spec, record, spec.checkpoints, discarded, stream)
         files.write(job.fresh_start, msgspec.json.encode(start))
         complete_fresh_start(job)
         begin_run(job, settled.recipe, record.for_new_run(record.eval_tasks))
@@ -140,6 +144,8 @@ def complete_fresh_start(job: JobDir) -> None:
     for stale in (job.result, job.bad_rows, job.missed):
         stale.unlink(missing_ok=True)
     files.remove(job.task_log)
+    if start.stream:
+        begin_forked_log(job, start.stream)
     record_file = job.record_file()
     record_file.read()
     write_record(record_file, start.record)
@@ -196,6 +202,8 @@ def _refuse_what_needs_the_source(copy: Checkpoint, recipe: Recipe) -> None:
     for each in differences(copy.recipe, recipe):
         if each.path[-1] in ageing:
             why = "The source's tables were aged when the job began"
+        elif each.key == "data.skip_learnt" and each.new:
+            why = "Only the source knows which files it has learnt"
         elif each.change == "fixed" or each.path[-1] in _INPUTS:
             why = "The job's first model was made for that"
         else:

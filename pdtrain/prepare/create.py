@@ -72,6 +72,8 @@ def write_job(job: JobDir, settled: SettledJob, initial: InitialModel | None) ->
         record = settled.eval_data.stored_in(draft, Record())
         if initial:
             record = with_initial_model(record, job, draft, settled, initial, 1)
+            if initial.stream:
+                begin_forked_log(draft, initial.stream)
         write_record(draft.record_file(), record)
         write_recipe(draft, settled.recipe)
         write_spec(draft, settled.spec_with_warnings())
@@ -150,10 +152,6 @@ def with_initial_model(
     tables, comparison = initial.tables, settled.comparison
     if comparison:
         tables = {name: comparison.watch(rows) for name, rows in tables.items()}
-    goes_on = initial.reason in ("fork", "forget")
-    excerpt = initial.source.manifest.stream if initial.source and goes_on else None
-    if excerpt:
-        begin_forked_log(draft, excerpt)
     manifest = write_first_checkpoint(
         checkpoint_at(checkpoints_folder(draft, settled.spec), number),
         spec=settled.spec,
@@ -164,7 +162,7 @@ def with_initial_model(
         tables=tables,
         dense=initial.dense,
         number=number,
-        stream=excerpt,
+        stream=initial.stream,
     )
     if comparison:
         comparison.warn()

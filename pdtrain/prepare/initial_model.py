@@ -12,11 +12,13 @@ from pdtrain.check.model import dense_layout
 from pdtrain.checkpoint.reader import Checkpoint
 from pdtrain.core.arrays import F32x2
 from pdtrain.core.progress import Position, Progress
+from pdtrain.data.input.stream.entries import LogExcerpt
 from pdtrain.data.parse.scaling import InputScaling
 from pdtrain.job.catalog import SaveReason
 from pdtrain.job.spec import Origin
 from pdtrain.models.network import Network
 from pdtrain.prepare.carry.inputs import describe_changes, warn_of_early_effects
+from pdtrain.prepare.learnt_files import start_from, whole_excerpt
 from pdtrain.prepare.prepared import Say
 from pdtrain.prepare.source import checked_against, origin_of
 from pdtrain.recipe.schema import Recipe
@@ -41,6 +43,7 @@ class InitialModel:
     origin: Origin | None = None
     first_step: int = 0  # of the job's schedule
     pretrained: Sequence["PretrainedVectors"] = ()  # which `tables` takes vectors from
+    stream: LogExcerpt | None = None  # what a stream's log begins with
 
 
 def with_pretrained(recipe: Recipe, model: InitialModel | None, say: Say) -> InitialModel | None:
@@ -82,6 +85,7 @@ def from_earlier_job(
     model = InitialModel(
         "from", _before_the_data(recipe, step), tables, dense, scaling, source, origin, step
     )
+    model = replace(model, stream=start_from(source, recipe.data, say))
     return recipe, with_pretrained(recipe, model, say)
 
 
@@ -98,16 +102,18 @@ def from_own_copy(recipe: Recipe, copy: Checkpoint, origin: Origin | None) -> In
     reason, step = copy.manifest.reason, copy.manifest.step
     scaling = copy.manifest.scaling.by_input(recipe.data)
     position, tables = _before_the_data(recipe, step), _tables_of(recipe, copy)
-    return InitialModel(reason, position, tables, copy.dense(), scaling, copy, origin, step)
+    model = InitialModel(reason, position, tables, copy.dense(), scaling, copy, origin, step)
+    return replace(model, stream=copy.manifest.stream if recipe.data.skip_learnt else None)
 
 
 def from_fork(recipe: Recipe, source: Checkpoint) -> InitialModel:
     manifest, tables, origin = source.manifest, _tables_of(recipe, source), origin_of(source)
     position, first_step = manifest.position, manifest.first_step
     scaling = manifest.scaling.by_input(recipe.data)
-    return InitialModel(
+    model = InitialModel(
         "fork", position, tables, source.dense(), scaling, source, origin, first_step
     )
+    return replace(model, stream=whole_excerpt(source))
 
 
 def from_paddle(recipe: Recipe, folder: Path, say: Say) -> InitialModel:

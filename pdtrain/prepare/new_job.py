@@ -32,7 +32,7 @@ def prepare_new_job(
     refuse_occupied(job)
     asked, earlier = recipe, open_source(source, say) if source else None
     if recipe.data.follow and not dry_run:
-        await_first_entry(recipe, earlier, say)
+        await_first_entry(recipe, say)
     if earlier:
         recipe, initial = from_earlier_job(asked, earlier, say, only_tables=only_tables)
     else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -86,10 +87,11 @@ def _prepare(
         say,
     )
     eval_data = check_data_unchanged(recipe, manifest.data, say)
+    again = shlex.join([checkpoint.location, *(word for n in overrides for word in ("--set", n))])
     if recipe.data.follow and is_fork:
-        check_forked_files(recipe, manifest, say)
+        check_forked_files(recipe, manifest, f"{again} --job-dir {shlex.quote(str(job))}", say)
     elif recipe.data.follow:
-        check_logged_files(job, recipe, manifest.catalog_entry())
+        check_logged_files(job, recipe, manifest.catalog_entry(), again)
     refuse_changed_eval_files(owner, recipe, manifest.position.history, eval_data)
     if is_fork or not is_running(job):
         launcher_for(job, recipe).check()

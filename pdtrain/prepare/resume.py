@@ -1,5 +1,7 @@
 """Preparing an existing job: to go on from its head or, once mended, to start afresh."""
 
+import shlex
+
 from msgspec.structs import replace
 
 from pdtrain.control.jobs import acquire_launch_lock, is_running
@@ -94,7 +96,7 @@ def _resume(
     recipe = with_changes(stored, [each for each in changes if each.change == "free"])
     eval_data = None if dry_run else check_data_unchanged(recipe, spec.files, say)
     if stored.data.follow and not dry_run:
-        check_logged_files(job, recipe, record.catalog.head_entry)
+        check_logged_files(job, recipe, record.catalog.head_entry, shlex.quote(str(job)))
     is_finished = record.ending is not None and record.ending.state == "finished"
     resumed, (step, _) = record.for_new_run(record.eval_tasks), record.catalog.head_counts
     if resumed.history and not is_finished:

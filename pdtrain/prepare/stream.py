@@ -4,21 +4,15 @@ Its first files may be long gone, so its recipe is not resolved again. It is com
 the recipe of the first launch, as that was written.
 """
 
-import shlex
-
 from pdtrain.check.recipe import check_resolved
 from pdtrain.check.stream import as_stream
 from pdtrain.checkpoint.manifest import Manifest
-from pdtrain.checkpoint.reader import Checkpoint
-from pdtrain.core.data_warning import warn
 from pdtrain.core.errors import RecipeError
-from pdtrain.data.input.direct.estimate import changed_since
+from pdtrain.data.input.direct.estimate import changed_since, resized_or_gone
 from pdtrain.data.input.direct.files import skip_override
 from pdtrain.data.input.stream.arrivals import skipped_by
 from pdtrain.data.input.stream.entries import Entry
 from pdtrain.data.input.stream.first_entry import on_first_entry
-from pdtrain.data.io.natural_sort import natural_order
-from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.stamp import name_files
 from pdtrain.job.catalog import CatalogEntry
 from pdtrain.job.directory import JobDir
@@ -61,43 +55,43 @@ def _lies_in(inner: Difference, outer: Difference) -> bool:
     return inner.path[: len(outer.path)] == outer.path
 
 
-def await_first_entry(asked: Recipe, source: Checkpoint | None, say: Say) -> None:
-    """Wait until a new stream has input, and warn if the model of `--from` has learnt that."""
-    first = as_list(on_first_entry(as_stream(asked)[0], say).data.train)[0]
-    if source is None or asked.data.is_kafka:
-        return
-    learnt = [stamp.path for stamp in source.manifest.data]
-    if (log := source.manifest.stream) and source.recipe.data.train == as_list(asked.data.train):
-        learnt = [min(first, log.after.last, key=natural_order), log.after.last]
-    if first in learnt:
-        fix = shlex.quote(f"data.start_after={max(learnt, key=natural_order)}")
-        text = f"the stream begins with {first}, which the model of --from has learnt already"
-        warn("learnt_again", None, f"{text}. To leave its files out, add --set {fix}")
+def await_first_entry(asked: Recipe, say: Say) -> None:
+    on_first_entry(as_stream(asked)[0], say)
 
 
-def check_logged_files(job: JobDir, recipe: Recipe, head: CatalogEntry | None) -> None:
-    """Refuse to go on from a checkpoint if files that follow it are gone or have changed."""
+def check_logged_files(job: JobDir, recipe: Recipe, head: CatalogEntry | None, again: str) -> None:
+    """Refuse to go on from a checkpoint if files that follow it are gone or have changed.
+
+    `again` is how the advice names a restore of that checkpoint.
+    """
     log, start = StreamLog(job), head.stream.entries if head and head.stream else 0
-    _refuse_changed(recipe, log.entries[max(0, start - log.start) :])
+    _refuse_changed(recipe, log.entries[max(0, start - log.start) :], again)
 
 
-def check_forked_files(recipe: Recipe, manifest: Manifest, say: Say) -> None:
-    excerpt = manifest.stream
-    _refuse_changed(recipe, list(excerpt.entries if excerpt else ()))
-    if excerpt and excerpt.after.last:
-        say(f"the new job goes on with the files after {excerpt.after.last}, and no earlier ones")
+def check_forked_files(recipe: Recipe, manifest: Manifest, again: str, say: Say) -> None:
+    _refuse_changed(recipe, list(manifest.stream.entries if manifest.stream else ()), again)
+    if not recipe.data.is_kafka:
+        say("the new job goes on with the files that the checkpoint had not learnt")
 
 
-def _refuse_changed(recipe: Recipe, entries: list[Entry]) -> None:
-    is_skipped = skipped_by(recipe.data)
+def _refuse_changed(recipe: Recipe, entries: list[Entry], again: str) -> None:
+    data, is_skipped = recipe.data, skipped_by(recipe.data)
     stamps = [stamp for entry in entries if entry.arrival.files for stamp in entry.stamps]
-    if changed := changed_since(
-        [each for each in stamps if not is_skipped(each.path)], recipe.data
-    ):
-        what = f"{name_files(changed)} changed or was deleted, and the stream has yet to learn it"
+    stamps = [each for each in stamps if not is_skipped(each.path)]
+    if not (changed := changed_since(stamps, data)):
+        return
+    lost = resized_or_gone(stamps, data)
+    what = f"{name_files(lost or changed)} changed or was deleted"
+    what += ", and the stream has yet to learn it"
+    skip = f"`pdtrain checkpoint restore {again} --set {skip_override(data, lost or changed)}`"
+    if lost:
         raise JobChanged(
             what,
-            f"{what}. If it was only touched or copied again, add --set data.accept_touched=true. "
-            "Or go on without it: `pdtrain checkpoint restore CHECKPOINT --set "
-            f"{skip_override(recipe.data, changed)}`",
+            f"{what}. Its size differs, or it is gone, so go on without that name: {skip}. To "
+            "learn a repaired file, from its first row, give it a new name before that",
         )
+    raise JobChanged(
+        what,
+        f"{what}. If it was only touched or copied again, add --set data.accept_touched=true. "
+        f"Or go on without it: {skip}",
+    )

@@ -357,9 +357,18 @@ class Data(Section, frozen=True, kw_only=True):
         setting("free", "A stream: how long a file on a disk must stay unchanged to be complete."),
     ] = "2s"
     start_after: Annotated[
-        str | None,
-        setting("new job", "A stream: leave out the files up to this one, by name.", path=True),
+        Paths | None,
+        setting(
+            "new job",
+            "A stream: leave out the files up to this file or folder, by name. It holds within "
+            "its own folder of `train`, so name one for each.",
+            path=True,
+        ),
     ] = None
+    skip_learnt: Annotated[
+        bool,
+        setting("new job", "A stream: leave out the files that the model of `--from` has learnt."),
+    ] = False
     age_every: Annotated[
         Duration,
         setting("free", 'A stream: its tables age by a day this often; never with `"0s"`.'),

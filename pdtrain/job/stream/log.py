@@ -12,11 +12,17 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-import numpy as np
 
 from pdtrain.core.errors import PdtrainError, TransientError
 from pdtrain.core.host.reads import reading
-from pdtrain.data.input.stream.entries import Entry, LogExcerpt, Mark, name_hash
+from pdtrain.data.input.stream.entries import (
+    Entry,
+    LogExcerpt,
+    Mark,
+    name_hash,
+    pack_sizes,
+    unpack_sizes,
+)
 from pdtrain.job.directory import JobDir
 from pdtrain.storage import files
 
@@ -26,14 +32,13 @@ _NAME = re.compile(r"(before-)?(\d+)\.json")
 
 class _Summary(msgspec.Struct, frozen=True):
     mark: Mark = Mark()
-    start_after: str = ""  # of a fork: the files up to this one were its source's
-    files: bytes = b""  # pairs of 64-bit numbers: a name's hash, and the file's size
+    files: bytes = b""  # by `pack_sizes`
 
 
 class StreamLog:
     """The log as it was last read. One thread changes it, and any may ask for an excerpt."""
 
-    def __init__(self, job: JobDir, start_after: str | None = None) -> None:
+    def __init__(self, job: JobDir) -> None:
         self._job, self._lock = job, threading.RLock()
         while True:  # a master may be trimming it, which writes the new summary first
             start = _newest_summary(job)
@@ -44,13 +49,11 @@ class StreamLog:
                     raise
             if start == _newest_summary(job):
                 break
-        self.start_after = self._summary.start_after or start_after or ""
 
     def _load(self, start: int) -> None:
         self.start, path = start, _summary_path(self._job, start)
         self._summary = _read(path, _Summary) if start or path.exists() else _Summary()
-        pairs = np.frombuffer(self._summary.files, "<u8").reshape(-1, 2)
-        self.trimmed_files: dict[int, int] = dict(pairs.tolist())
+        self.trimmed_files = unpack_sizes(self._summary.files)
         self.kept_files: dict[int, int] = {}
         self.entries: list[Entry] = []  # from `start` on
         self.catch_up()
@@ -91,23 +94,32 @@ class StreamLog:
             trimmed.pop(name, None)
         for entry in self.entries[:count]:
             trimmed |= _sizes_by_name(entry)
-        packed = np.array(list(trimmed.items()), "<u8").tobytes()
-        summary = _Summary(self._mark_before(start), self._summary.start_after, packed)
+        summary = _Summary(self._mark_before(start), pack_sizes(trimmed))
         files.write(_summary_path(self._job, start), msgspec.json.encode(summary))
         with self._lock:
             self.start, self.entries, self._summary = start, self.entries[count:], summary
-        self.trimmed_files = trimmed
+            self.trimmed_files = trimmed
         self.kept_files = {k: size for k, size in self.kept_files.items() if k not in trimmed}
         for number, is_summary in _stored(self._job):
             if number < start:
                 path = _summary_path(self._job, number)
                 files.remove(path if is_summary else self._job.task_entry(number))
 
-    def excerpt(self, start: int, stop: int) -> LogExcerpt:
+    def excerpt(self, start: int, stop: int, since: int = -1) -> LogExcerpt:
+        """It may leave out the files of the entries before `since`."""
         with self._lock:
             self.catch_up()
             entries = self.entries[start - self.start : stop - self.start]
-            return LogExcerpt(start=start, before=self._mark_before(start), entries=tuple(entries))
+            first = since - self.start if self.start <= since <= start else None
+            earlier = self.trimmed_files.copy() if first is None else {}
+            for entry in self.entries[first : start - self.start]:
+                earlier |= _sizes_by_name(entry)
+            return LogExcerpt(
+                start=start,
+                before=self._mark_before(start),
+                entries=tuple(entries),
+                earlier=pack_sizes(earlier),
+            )
 
     def _mark_before(self, number: int) -> Mark:
         return (
@@ -122,7 +134,7 @@ class StreamLog:
 def begin_forked_log(job: JobDir, excerpt: LogExcerpt) -> None:
     """Write the log of a job that goes on from another's checkpoint."""
     files.make_folder(job.task_log)
-    summary = _Summary(excerpt.before, excerpt.after.last)
+    summary = _Summary(excerpt.before, excerpt.earlier)
     files.write(_summary_path(job, excerpt.start), msgspec.json.encode(summary))
     for number, entry in enumerate(excerpt.entries, excerpt.start):
         files.write(job.task_entry(number), msgspec.json.encode(entry))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pdtrain.core.errors import PdtrainError, TransientError
 from pdtrain.core.stream import Backlog, Deletable, StreamFigures
-from pdtrain.data.input.stream.entries import Entry, StreamSource, plan_entry
+from pdtrain.data.input.stream.entries import Entry, LogExcerpt, StreamSource, plan_entry
 from pdtrain.data.input.stream.files import FileSource
 from pdtrain.data.input.stream.kafka.source import KafkaSource
 from pdtrain.job.directory import JobDir
@@ -36,13 +36,14 @@ class Follower:
     def __init__(
         self, job: JobDir, recipe: Recipe, report: Callable[[LogChanged | BaseException], None]
     ) -> None:
-        self.log = StreamLog(job, recipe.data.start_after)
+        self.log = StreamLog(job)
         self._job, self._report, self._term = job, report, 0
         self._wanted = FollowLog(0, self.log.start, self.log.start, recipe)
         self._recipe, self._source = recipe, _source_of(recipe)
         self._has_news, self._is_closed = threading.Event(), False
         self._looks, self._fault = 0, ""
         self._deletable = Deletable()
+        self._saved_starts: dict[int | None, int] = {}  # of the last excerpt, by its checkpoint
         self._look_at = self._rotate_at = self._report_at = self._look_seconds = 0.0
         self._thread = threading.Thread(target=self._run, name="follower", daemon=True)
 
@@ -52,6 +53,11 @@ class Follower:
         self._has_news.set()
         if self._thread.ident is None:
             self._thread.start()
+
+    def excerpt(self, start: int, stop: int, number: int, parent: int | None) -> LogExcerpt:
+        """Return a checkpoint's part of the log. A delta does not repeat its `parent`'s files."""
+        since, self._saved_starts = self._saved_starts.get(parent, -1), {number: start}
+        return self.log.excerpt(start, stop, since)
 
     def close(self) -> None:
         self._is_closed = True

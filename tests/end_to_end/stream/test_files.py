@@ -9,6 +9,9 @@ import pdtrain
 from pdtrain.checkpoint.reader import open_checkpoint
 from pdtrain.core.data_warning import WarningLog
 from pdtrain.core.errors import InputError, RecipeError
+from pdtrain.data.input.stream.entries import name_hash
+from pdtrain.job.directory import JobDir
+from pdtrain.job.stream.log import StreamLog
 from pdtrain.storage import files
 from tests.end_to_end.stream.streaming import (
     ROWS,
@@ -21,7 +24,7 @@ from tests.end_to_end.stream.streaming import (
 )
 from tests.end_to_end.test_exporters import scrape
 from tests.models.objectives.test_progressive import exact_auc
-from tests.prepare.launching import prepare, restore, rows_of
+from tests.prepare.launching import as_if_trained, prepare, restore, rows_of
 from tests.storage.test_s3 import start_s3
 from tests.support.sandbox import sandboxed
 from tests.support.site import Site, until
@@ -60,6 +63,7 @@ def test_a_stream_resumes_under_its_recipe_and_refuses_what_a_batch_job_would(si
     values = SMALL | {"data__train": str(calm.path.parents[1] / "in")}
     prepared, said = prepare(site, **values | {"data__max_bad_share": 0.5})
     assert (prepared.how, prepared.recipe.data.max_bad_share) == ("resuming", 0.5)
+    assert len(StreamLog(JobDir.at(copied)).trimmed_files) == FILES
     assert said == "data.max_bad_share: it was 0.0 and is now 0.5"
     for change in ({"data__dense": []}, {"data__follow": False}, {"tables__features__dim": 3}):
         with pytest.raises(RecipeError, match=next(iter(change)).split("__")[0]):
@@ -70,7 +74,20 @@ def test_a_stream_from_a_model_that_has_learnt_its_files_says_how_to_leave_them_
     folder = calm.path.parents[1] / "in"
     with WarningLog() as log:
         prepare(site, source=calm, **SMALL | {"data__train": str(folder)})
-    assert f"--set data.start_after={folder}/part-{FILES - 1}.csv" in log.warnings[0].text
+    assert "--set data.skip_learnt=true" in log.warnings[0].text
+    prepare(site, "new", calm, **SMALL | {"data__train": str(folder), "data__skip_learnt": True})
+    assert len(StreamLog(JobDir.at(site.job("new"))).trimmed_files) == FILES
+
+
+def test_a_stream_leaves_out_a_batch_models_files_in_every_folder_also_once_it_starts_afresh(site):
+    learnt = [arrive(site, 1, folder) for folder in ("eu", "us")]
+    source = as_if_trained(site, "batch", data__train=["eu", "us"])
+    arrive(site, 0, "eu")
+    values = SMALL | {"data__train": ["eu", "us"], "data__skip_learnt": True}
+    for how, size in (("new", 16), ("afresh", 8)):
+        assert prepare(site, source=source, **values, train__batch_size=size)[0].how == how
+        known = StreamLog(JobDir.at(site.job())).trimmed_files
+        assert known == {name_hash(str(path)): path.stat().st_size for path in learnt}
 
 
 def test_a_batch_recipes_epochs_and_decay_draw_notices(site):

@@ -8,14 +8,19 @@ from types import SimpleNamespace
 
 import pytest
 
+from pdtrain.check.stream import as_stream
+from pdtrain.core.errors import InputError, RecipeError
 from pdtrain.job.directory import JobDir
 from pdtrain.job.recipe import write_recipe
 from pdtrain.job.record import Record, write_record
 from pdtrain.job.stream import rotation
+from pdtrain.job.stream.log import begin_forked_log
 from pdtrain.master.events import FollowLog
 from pdtrain.master.stream import follower
 from pdtrain.monitor.deletable import deletable_files
-from pdtrain.recipe.load import from_tree
+from pdtrain.prepare.learnt_files import whole_excerpt
+from pdtrain.prepare.stream import check_logged_files
+from pdtrain.recipe.load import from_tree, with_overrides
 from pdtrain.storage.versioned_file import Superseded
 
 TEXT = "click,user\n1,a\n0,b\n"
@@ -124,6 +129,62 @@ def test_files_that_are_skipped_or_before_the_start_are_not_logged(stream):
     stream.write("1.csv", "2.csv", "3.csv", "4.log", "10.csv")
     stream.follow(start_after=str(stream.folder / "2.csv"), skip=[str(stream.folder / "*.log")])
     assert stream.after(4) == ["3.csv", "10.csv"]
+
+
+def test_a_start_covers_a_folders_files_and_names_what_it_leaves_out(stream):
+    stream.write(*(f"h={hour}/{name}" for hour in (0, 1, 10) for name in ("a.csv", "DONE")))
+    stream.follow(start_after=str(stream.folder / "h=1"), done_file="DONE")
+    assert stream.after(3) == ["h=10/a.csv"]
+    stream.write("h=0/b.csv")
+    assert stream.after(3) == []
+    first, second = (text for each in stream.reports for text in each.notices)
+    assert "h=1/a.csv" in first and second.endswith(f"leaves out {stream.folder}/h=0/b.csv")
+
+
+def test_a_start_holds_only_within_its_own_folder(stream):
+    stream.write(*(f"{region}/{n}.csv" for region in ("asia", "eu", "us") for n in (1, 2)))
+    train = [str(stream.folder / region) for region in ("asia", "eu", "us")]
+    stream.follow(train=train, start_after=[f"{train[1]}/1.csv", f"{train[2]}/2.csv"])
+    assert stream.after(4) == ["asia/1.csv", "asia/2.csv", "eu/2.csv"]
+    with pytest.raises(RecipeError, match="lies in none of the folders"):
+        as_stream(with_overrides(stream.recipe, ["data.start_after=/elsewhere/1.csv"]))
+
+
+def test_a_fork_goes_on_with_just_the_files_that_its_checkpoint_had_not_learnt(stream):
+    stream.write("eu/1.csv", "us/1.csv", "us/README.txt")
+    source = stream.follow()
+    stream.after(4)
+    stream.write("eu/2.csv", "eu/3.csv", "us/2.csv")
+    stream.learnt = stream.start = 2
+    assert stream.after(4) == ["eu/2.csv", "eu/3.csv", "us/2.csv"]
+    full, delta = source.excerpt(3, 3, 1, None), source.excerpt(4, 5, 2, 1)
+    assert (len(full.earlier), len(delta.earlier)) == (3 * 16, 16)
+    chain = [SimpleNamespace(manifest=SimpleNamespace(stream=each)) for each in (delta, full)]
+    chain[0].chain = chain
+
+    shutil.rmtree(stream.job.task_log)
+    begin_forked_log(stream.job, whole_excerpt(chain[0]))
+    stream.write("eu/4.csv")
+    stream.follow()
+    assert stream.after(4) == ["eu/4.csv", "us/2.csv"]
+
+
+def test_only_a_file_of_the_same_size_draws_the_advice_to_accept_it(stream):
+    def check(*overrides):
+        check_logged_files(stream.job, with_overrides(stream.recipe, overrides), None, "JOB")
+
+    stream.write("1.csv", "2.csv")
+    stream.follow()
+    stream.after(4)
+    stream.write("1.csv", text=TEXT + "1,c\n")
+    os.utime(stream.folder / "2.csv", (1, 1))
+    with pytest.raises(InputError, match=r"size differs.*1\.csv\"\]'`.*a new name") as refusal:
+        check()
+    assert "accept_touched" not in str(refusal.value)
+    skip = f"data.skip={stream.folder}/1.csv"
+    with pytest.raises(InputError, match=r"2\.csv changed.*data.accept_touched=true"):
+        check(skip)
+    check(skip, "data.accept_touched=true")
 
 
 def test_a_trimmed_log_remembers_only_the_files_that_are_still_there(stream):

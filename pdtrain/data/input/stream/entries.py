@@ -1,9 +1,10 @@
 """An entry of a stream's task log, and what a source of entries does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import msgspec
+import numpy as np
 import xxhash
 
 from pdtrain.core.stream import Backlog, Deletable
@@ -41,6 +42,9 @@ class LogExcerpt(msgspec.Struct, frozen=True, kw_only=True):
     start: int  # the first entry that some lane has not finished
     before: Mark
     entries: tuple[Entry, ...]  # from that one on, those that some lane has begun
+    # The files before `start` that were still there, by `pack_sizes`. A delta may leave out those
+    # that its parents have.
+    earlier: bytes = b""
 
     @property
     def after(self) -> Mark:
@@ -58,7 +62,6 @@ class LoggedInput(Protocol):
     def start_mark(self) -> Mark:
         """Where it stood before the first entry that is kept."""
 
-    start_after: str  # no file up to this one counts
     # The size of each file that has been logged, by `name_hash`.
     trimmed_files: dict[int, int]
     kept_files: dict[int, int]
@@ -88,6 +91,15 @@ class StreamSource(Protocol):
 
 def name_hash(path: str) -> int:
     return xxhash.xxh3_64_intdigest(path.encode(errors="surrogateescape"))
+
+
+def pack_sizes(sizes: Mapping[int, int]) -> bytes:
+    """Return pairs of 64-bit numbers: a name's hash, and the file's size."""
+    return np.array(list(sizes.items()), "<u8").tobytes()
+
+
+def unpack_sizes(packed: bytes) -> dict[int, int]:
+    return dict(np.frombuffer(packed, "<u8").reshape(-1, 2).tolist())
 
 
 def plan_entry(stamps: Sequence[FileStamp], recipe: Recipe, number: int) -> tuple[Task, ...]:

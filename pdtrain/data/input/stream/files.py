@@ -9,9 +9,10 @@ from pdtrain.core.stream import Backlog, Deletable
 from pdtrain.data.input.direct.estimate import stamps_of
 from pdtrain.data.input.stream.arrivals import Arrival, ArrivalWatcher, list_followed, skipped_by
 from pdtrain.data.input.stream.entries import Entry, LoggedInput, name_hash, plan_entry
+from pdtrain.data.input.stream.start_after import before_the_start
 from pdtrain.data.io.byte_source import FileChanged
 from pdtrain.data.io.listing import DataFile
-from pdtrain.data.io.natural_sort import natural_order
+from pdtrain.data.io.natural_sort import natural_order, natural_sorted
 from pdtrain.data.io.stamp import FileStamp, name_files
 from pdtrain.recipe.schema import Recipe
 
@@ -25,7 +26,8 @@ class FileSource:
         self.notices: list[str] = []
         self.incomplete: str | None = None
         self._recipe, self._watcher = recipe, ArrivalWatcher(recipe.data)
-        self._is_skipped = skipped_by(recipe.data)
+        self._is_skipped, self._is_early = skipped_by(recipe.data), before_the_start(recipe.data)
+        self._early: set[str] = set()  # the listed files that `data.start_after` leaves out
         self._ready: collections.deque[Arrival] = collections.deque()
         self._backlog = Backlog(0.0)
         self._rows_per_byte = 0.0  # of the last entry
@@ -36,16 +38,21 @@ class FileSource:
 
     def look(self, log: LoggedInput, wall: float) -> None:
         listed, new, changed = list_followed(self._recipe.data), [], set()
-        start_after, self._logged = natural_order(log.start_after), []
+        early, self._logged = set(), []
         for file in listed:
             name = name_hash(file.path)
             if (size := log.kept_files.get(name, log.trimmed_files.get(name))) is not None:
                 self._logged.append((name, file.path))
                 changed |= {file.path} if size != file.size else set()
-            elif not self._is_skipped(file.path) and not (
-                log.start_after and natural_order(file.path) <= start_after
-            ):
+            elif self._is_skipped(file.path):
+                continue
+            elif file.path in self._early or self._is_early(file.path):
+                early.add(file.path)
+            else:
                 new.append(file)
+        if fresh := natural_sorted(early - self._early):
+            self.notices.append(f"data.start_after leaves out {name_files(fresh[::-1])}")
+        self._early = early
         # A folder that is not mounted just now looks empty.
         self._gone = log.trimmed_files.keys() - dict(self._logged).keys() if listed else set()
         if fresh := sorted(changed - self._changed):

@@ -13,8 +13,8 @@ from pdtrain.core.host.clock import polling
 from pdtrain.data.formats.detect import detect_format
 from pdtrain.data.input.stream.arrivals import ArrivalWatcher, list_followed, skipped_by
 from pdtrain.data.input.stream.kafka.sample import write_sample
+from pdtrain.data.input.stream.start_after import before_the_start
 from pdtrain.data.io.listing import DataFile, existing_files, one_listing
-from pdtrain.data.io.natural_sort import natural_order
 from pdtrain.data.io.paths import as_list
 from pdtrain.data.io.text_reader import open_text
 from pdtrain.recipe.data import Data
@@ -38,9 +38,8 @@ def on_first_entry(recipe: Recipe, say: Callable[[str], None] | None = None) -> 
             else:
                 listing.first_entries[key] = _first_files(data, say)
         train = listing.first_entries[key]
-    data = replace(
-        data, train=train, skip=[], follow=False, done_file=None, start_after=None, kafka=None
-    )
+    data = replace(data, train=train, skip=[], follow=False, done_file=None, kafka=None)
+    data = replace(data, start_after=None, skip_learnt=False)
     return replace(recipe, data=data)
 
 
@@ -50,13 +49,13 @@ def _first_files(data: Data, say: Callable[[str], None] | None) -> list[str]:
         text = f"{min(named)} is a file, and data.follow needs a folder or a glob"
         raise recipe_error("data.train", text)
     watcher, is_skipped = ArrivalWatcher(data), skipped_by(data)
-    start_after = natural_order(data.start_after or "")
+    is_early = before_the_start(data)
     wanted = f"folder with {data.done_file}" if data.done_file else "file"
     for _ in polling(math.inf, _POLL_SECONDS):
         new = [
             file
             for file in list_followed(data)
-            if not is_skipped(file.path) and natural_order(file.path) > start_after
+            if not is_skipped(file.path) and not is_early(file.path)
         ]
         for files, _ in watcher.arrivals(new, set(), time.time()):
             if any(_has_rows(file, data) for file in files):

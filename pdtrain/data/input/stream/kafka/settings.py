@@ -57,7 +57,7 @@ def kafka_problems(data: Data) -> Iterator[Problem]:
         yield Problem("data.format", 'a message is one row of text, such as "jsonl" or "csv"')
     if data.header:
         yield Problem("data.header", "messages have none; name the columns in data.columns")
-    for key in ("done_file", "start_after", "skip", "encoding"):
+    for key in ("done_file", "start_after", "skip", "skip_learnt", "encoding"):
         if getattr(data, key):
             yield Problem(f"data.{key}", "it is for files, and not for Kafka")
     for key, value in settings.items():
