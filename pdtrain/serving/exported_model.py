@@ -28,7 +28,7 @@ from pdtrain.tables.row_chunks import RowChunk
 EXPORT_FORMAT_VERSION = 1
 _CHUNK_ROWS = 1 << 16
 _OF_THE_JOB: tuple[str, ...] = ("eval", "items", "skip", "delta_version", "eval_delta_version")
-_OF_THE_JOB += ("done_file", "start_after", "kafka")
+_OF_THE_JOB += ("done_file", "start_after", "skip_learnt", "kafka")
 
 
 def exported_recipe(recipe: Recipe) -> dict[str, Any]:
