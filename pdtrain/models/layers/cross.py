@@ -35,8 +35,8 @@ class Cross(Layer):
 
 @kernel
 def _forward(first: F32x2In, mixed: F32x2In, last: F32x2In, output: F32x2) -> None:
-    terms = row_of(first, 0), row_of(mixed, 0), row_of(last, 0)
-    _set_to_product_and_sum(output.size, (row_of(output, 0), terms[0], terms[1], terms[2]))
+    operands = row_of(output, 0), row_of(first, 0), row_of(mixed, 0), row_of(last, 0)
+    _set_to_product_and_sum(output.size, operands)
 
 
 @kernel

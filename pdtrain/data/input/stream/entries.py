@@ -46,10 +46,6 @@ class LogExcerpt(msgspec.Struct, frozen=True, kw_only=True):
     # that its parents have.
     earlier: bytes = b""
 
-    @property
-    def after(self) -> Mark:
-        return self.entries[-1].after if self.entries else self.before
-
 
 class LoggedInput(Protocol):
     """What a source needs to know of the log."""
