@@ -26,6 +26,7 @@ MAX_FRAME_BYTES = 256 << 20
 MAX_HEADER_BYTES = 64 << 20
 ZERO_COPY_BYTES = 64 << 10
 _SPARE_BUFFERS = 64
+_HEADER_ROOM = 64 << 10  # in front of a payload; a longer header costs a copy of the payload
 
 _PREFIX = struct.Struct("<4sII")  # the same in every protocol version: magic, version, header size
 _MAGIC = b"pdtr"
@@ -100,9 +101,19 @@ class Packer:
 
     def __init__(self) -> None:
         self._buffers: list[_Buffer] = []
+        self._unpacked: weakref.WeakValueDictionary[int, Payload] = weakref.WeakValueDictionary()
+
+    def allocate(self, words: int) -> Payload:
+        """Return memory for a payload that must not change once it has been packed.
+
+        Its first frame, or that of its beginning, is made around it, and is never written again.
+        """
+        memory = np.empty(_HEADER_ROOM // 4 + words, np.float32)
+        self._unpacked[id(memory)] = memory
+        return memory[_HEADER_ROOM // 4 :]
 
     def pack(self, message: Message, arrays: Sequence[Array] = ()) -> Packet:
-        """Copy the arrays into a frame. They are the caller's again once this returns."""
+        """Copy the arrays into a frame, unless `allocate` gave the only one."""
         header = _encode((message, [(array.dtype.char, array.shape) for array in arrays]))
         pieces: list[Any] = [_PREFIX.pack(_MAGIC, PROTOCOL_VERSION, len(header)), header]
         size = _PREFIX.size + len(header)
@@ -117,12 +128,24 @@ class Packer:
             )
         if size < ZERO_COPY_BYTES:
             return Packet(b"".join(pieces))
+        if len(arrays) == 1 and (packet := self._around(arrays[0], b"".join(pieces[:-1]))):
+            return packet
         buffer, at = self._free_buffer(size), 0
         for piece in pieces:
             raw = memoryview(piece).cast("B")
             buffer.memory[at : at + len(raw)] = raw
             at += len(raw)
         return buffer.lend(size)
+
+    def _around(self, payload: Array, head: bytes) -> Packet | None:
+        memory = self._unpacked.pop(id(payload.base), None)
+        if memory is None or len(head) > _HEADER_ROOM:
+            return None
+        data = memory.data.cast("B")[_HEADER_ROOM - len(head) : _HEADER_ROOM + payload.nbytes]
+        data[: len(head)] = head
+        packet = Packet(data)
+        packet.sends = []
+        return packet
 
     def _free_buffer(self, size: int) -> _Buffer:
         """Never waits for a send, since its peer may be frozen: it takes another buffer."""

@@ -48,7 +48,7 @@ class FramedSteps:
         self.listening_on = channel.listening_on
 
     def allocate(self, words: int, peer: bytes = b"") -> F32:
-        return np.empty(words, np.float32)
+        return self._packer.allocate(words)
 
     def send(self, message: Message, payload: F32, peer: bytes = b"") -> None:
         self._channel.send(self._packer.pack(message, [payload] if len(payload) else ()), peer)
